@@ -1,0 +1,40 @@
+"""Train, adapt and score vision models under domain shift and unseen classes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shiftbench.config import MethodConfig, RunConfig
+from shiftbench.errors import InputError, Interrupted, ShiftbenchError, TrainingError
+from shiftbench.plugin import Plugin
+from shiftbench.registry import plugins
+from shiftbench.runs import Run
+
+if TYPE_CHECKING:
+    from shiftbench.workflows.apply import evaluate, predict
+    from shiftbench.workflows.demo import demo
+    from shiftbench.workflows.fit import fit
+
+# These import torch, which takes seconds, so they load on first use.
+_WORKFLOWS = {"fit": "fit", "evaluate": "apply", "predict": "apply", "demo": "demo"}
+
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "MethodConfig",
+    "Plugin",
+    "Run",
+    "RunConfig",
+    "ShiftbenchError",
+    "TrainingError",
+    "demo",
+    "evaluate",
+    "fit",
+    "plugins",
+    "predict",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _WORKFLOWS:
+        raise AttributeError(f"module 'shiftbench' has no attribute {name!r}")
+    return getattr(import_module(f"shiftbench.workflows.{_WORKFLOWS[name]}"), name)

@@ -1,0 +1,124 @@
+"""The options of a run. Each is described once, here; flags and help are generated."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+
+
+def _text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _texts(value: Any) -> Any:
+    return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _count_or_names(value: Any) -> Any:
+    if value is None or isinstance(value, int):
+        return value
+    names = _texts(value)
+    return int(names[0]) if len(names) == 1 and str(names[0]).isdecimal() else names
+
+
+def _precision_name(value: Any) -> Any:
+    return {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(str(value), value)
+
+
+DATA_OPTIONS = ("source", "target", "data", "benchmark")
+
+PathText = Annotated[str | None, BeforeValidator(_text)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
+Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
+
+
+class Options(BaseModel):
+    """Frozen options that refuse names they do not know."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+class MethodConfig(Options):
+    """Base of a plugin's own options, which become `--method.*` flags."""
+
+
+class RuntimeOptions(Options):
+    """Options of every command that runs a model."""
+
+    accelerator: Accelerator = Field("auto", description="Where to compute; auto prefers a GPU.")
+    devices: int = Field(1, ge=1, description="Devices on each node; more than one means DDP.")
+    num_nodes: int = Field(1, ge=1, description="Nodes, started by torchrun or Slurm.")
+    precision: Annotated[Precision, BeforeValidator(_precision_name)] = Field(
+        "auto", description="Backbone arithmetic; auto is bf16 where it is native, else float32."
+    )
+    skip_unreadable: bool = Field(
+        False, description="Skip and count unreadable files and bad boxes instead of stopping."
+    )
+
+
+class DataOptions(Options):
+    """Options that say where the images to predict are."""
+
+    target: Texts = Field((), description="The domain to predict: paths, or names under --data.")
+    data: PathText = Field(None, description="A folder of domains, or a manifest.")
+    benchmark: str | None = Field(None, description="Read --data as this named benchmark.")
+    image_root: PathText = Field(
+        None, description="Where the images of a list or annotation file are, if not beside it."
+    )
+
+
+class EvaluateOptions(RuntimeOptions, DataOptions):
+    """Options of `evaluate`."""
+
+
+class RunConfig(RuntimeOptions, DataOptions):
+    """Everything that decides a run. The plugin's presets override these defaults."""
+
+    plugin: str = Field(description="The method; `shiftbench plugins` lists them.")
+    source: Texts = Field(
+        (), description="Labelled domains: paths, or names under --data (default: all others)."
+    )
+    known: Annotated[int | tuple[str, ...] | None, BeforeValidator(_count_or_names)] = Field(
+        None, description="The known classes, or how many (the first by name)."
+    )
+    metadata: Texts = Field((), description="Manifest columns that describe a domain.")
+    out: PathText = Field(None, description="The run folder (default: under runs/).")
+    init: PathText = Field(None, description="Start from this run's model.")
+    preset: Literal["fast", "paper"] = Field(
+        "fast", description="fast takes minutes on two cores; paper is the published recipe."
+    )
+    backbone: Annotated[str, BeforeValidator(_text)] = Field(
+        "resnet18.tv_in1k", description="A timm model, or a local folder of timm weights."
+    )
+    image_size: int = Field(
+        224, ge=16, le=4096, description="Image side in pixels; the short side for detection."
+    )
+    batch_size: int = Field(32, ge=1, description="Images in a step, over all devices.")
+    steps: int = Field(400, ge=1, description="Length of each training stage.")
+    seed: int = Field(0, ge=0, description="Decides splits, batches and initial weights.")
+    select: Literal["source-val", "last"] = Field(
+        "source-val", description="Keep the best checkpoint on held-out source images, or the last."
+    )
+    val_fraction: float = Field(
+        0.1, ge=0, le=0.5, description="Share held out of a source domain without a val split."
+    )
+    val_checks: int = Field(4, ge=1, description="Validations in each training stage.")
+    logger: Literal["csv", "wandb"] = Field("csv", description="wandb logs to W&B as well as CSV.")
+    checkpoint_seconds: float = Field(60, ge=0, description="Longest time between checkpoints.")
+    method: SerializeAsAny[MethodConfig] = MethodConfig()
+
+    @property
+    def uses_demo_data(self) -> bool:
+        """Whether no data is named."""
+        return not any(getattr(self, name) for name in DATA_OPTIONS)
+
+    def identity(self) -> dict[str, Any]:
+        """The options that must be equal for one run to resume another."""
+        return self.model_dump(mode="json", exclude={"out", "checkpoint_seconds"})

@@ -1,0 +1,227 @@
+"""Everything between reading and training: classes, unreadable files, duplicates and splits."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shiftbench.config import DataOptions, EvaluateOptions, RunConfig
+from shiftbench.data import splits
+from shiftbench.data.domains import Domains
+from shiftbench.data.names import UNKNOWN, distinct_names, match_name, name_key, some
+from shiftbench.data.pixels import PixelStore
+from shiftbench.data.samples import Reading, Sample
+from shiftbench.errors import InputError
+
+if TYPE_CHECKING:
+    from shiftbench.tasks.base import Task
+
+
+@dataclass
+class ShiftData:
+    """A run's data, each part in content order. Plugins never see this object.
+
+    Attributes:
+        classes: The known classes.
+        source_classes: Every class of the source, known or not.
+        target: The images to predict, with their labels for the scorer.
+        unlabelled: The target images that a method may adapt to, without labels.
+        skipped: One line for each file or box that `--skip-unreadable` passed over.
+    """
+
+    store: PixelStore
+    classes: tuple[str, ...]
+    source_classes: tuple[str, ...] = ()
+    train: list[Sample] = field(default_factory=list)
+    validation: list[Sample] = field(default_factory=list)
+    target: list[Sample] = field(default_factory=list)
+    unlabelled: list[Sample] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def fingerprint(self) -> str:
+        """A hash of every image's content, label and role."""
+        state = hashlib.sha256(repr(self.classes).encode())
+        for part in (self.train, self.validation, self.target, self.unlabelled):
+            state.update(b"|")
+            for s in part:
+                state.update(repr((s.key, s.domain, s.label, s.boxes, s.metadata)).encode())
+        return state.hexdigest()[:32]
+
+
+def _reading(options: DataOptions, metadata: Sequence[str]) -> Reading:
+    return Reading(None, Path(options.image_root) if options.image_root else None, metadata)
+
+
+def _respell(samples: Sequence[Sample], classes: Sequence[str]) -> list[Sample]:
+    """Give each class one spelling: the source's where it has the class."""
+    others = distinct_names(chain.from_iterable(sample.class_names for sample in samples))
+    spelling = {name_key(name): name for name in (*others, *classes)}
+
+    def respell(sample: Sample) -> Sample:
+        if all(spelling[name_key(name)] == name for name in sample.class_names):
+            return sample
+        if sample.label is not None:
+            return replace(sample, label=spelling[name_key(sample.label)])
+        boxes = (box._replace(label=spelling[name_key(box.label)]) for box in sample.boxes or ())
+        return replace(sample, boxes=tuple(boxes))
+
+    return list(map(respell, samples))
+
+
+def _trainable(samples: Sequence[Sample], task: "Task", notes: list[str]) -> list[Sample]:
+    """The labelled images of each source domain, less a declared test split."""
+    kept = []
+    for domain, members in splits.by_domain(samples).items():
+        if "test" in (declared := splits.splits_of(members)) and len(declared) > 1:
+            members = [sample for sample in members if sample.split != "test"]
+            notes.append(f"The test split of the source domain {domain} is not trained on.")
+        labelled = [sample for sample in members if sample.labelled]
+        if not labelled and not any(sample.damaged for sample in members):
+            raise InputError(f"The source {domain} has no labels. {task.labels_hint}")
+        if missing := [s.path for s in members if not s.labelled and not s.damaged]:
+            notes.append(f"{len(missing)} source images have no label: {some(missing, 3)}.")
+        kept += labelled
+    return kept
+
+
+def _known_classes(known: int | Sequence[str] | None, classes: Sequence[str]) -> tuple[str, ...]:
+    if known is None:
+        return tuple(classes)
+    if isinstance(known, int):
+        if not 1 <= known <= len(classes):
+            raise InputError(f"--known {known}: the source has {len(classes)} classes.")
+        return tuple(classes[:known])
+    chosen = {match_name(name, classes, "source class") for name in known}
+    return tuple(name for name in classes if name in chosen)
+
+
+def _only(classes: Sequence[str], samples: Sequence[Sample]) -> list[Sample]:
+    known = set(classes)
+    return [
+        replace(s, boxes=tuple(box for box in s.boxes if box.label in known)) if s.boxes else s
+        for s in samples
+        if s.label is None or s.label in known
+    ]
+
+
+def _read_target(
+    domains: Domains, names: Sequence[str], classes: Sequence[str], reading: Reading
+) -> tuple[list[Sample], list[Sample]]:
+    """The images to score, and those of any other declared split."""
+    samples = _respell(domains.read(names, replace(reading, classes=classes)), classes)
+    found = set(chain.from_iterable(sample.class_names for sample in samples))
+    if found and found.isdisjoint(classes):
+        raise InputError(
+            f"No class of the target ({some(sorted(found))}) is a class of the source "
+            f"({some(classes)}). Classes match by name."
+        )
+    scored: list[Sample] = []
+    spare: list[Sample] = []
+    for domain, members in splits.by_domain(samples).items():
+        declared = splits.splits_of(members)
+        divided = "test" in declared and len(declared) > 1
+        if divided:
+            reading.notes.append(f"The target {domain} has a test split, so only that is scored.")
+        for sample in members:
+            (spare if divided and sample.split != "test" else scored).append(sample)
+    return scored, spare
+
+
+def _scan(data: ShiftData, reading: Reading, skip: bool, *parts: list[Sample]) -> None:
+    """Decode the parts in place, and stop with every problem listed unless told to skip them."""
+    for part in parts:
+        part[:] = splits.in_content_order(data.store.scan(part, reading.problems))
+    data.skipped = list(dict.fromkeys(reading.problems))
+    if data.skipped and not skip:
+        raise InputError(
+            f"{len(data.skipped)} files or boxes cannot be used:\n  "
+            + "\n  ".join(data.skipped)
+            + "\nFix them, or pass --skip-unreadable to leave them out."
+        )
+    if data.skipped:
+        data.notes.append(f"Skipped {len(data.skipped)} unreadable files or bad boxes.")
+
+
+def _split_source(data: ShiftData, source: list[Sample], config: RunConfig) -> None:
+    source = [sample for sample in source if sample.labelled]
+    distinct = splits.without_copies_of(data.target, source)
+    if copies := len(source) - len(distinct):
+        data.notes.append(f"{copies} source images are also in the target, and not trained on.")
+    groups = [group for group in splits.identical_groups(distinct) if len(group) > 1]
+    if groups:
+        data.notes.append(f"{len(groups)} source images have copies, which no split separates.")
+    if torn := [group[0].path for group in groups if len({s.label for s in group}) > 1]:
+        data.notes.append(f"{len(torn)} images have copies under other labels: {some(torn, 3)}.")
+    data.train, data.validation = splits.hold_out(distinct, config.val_fraction, config.seed)
+    trained = set(chain.from_iterable(sample.class_names for sample in data.train))
+    if missing := [name for name in data.classes if name not in trained]:
+        reason = " Source images that are also in the target are not trained on." if copies else ""
+        raise InputError(f"No training image is left for {some(missing)}.{reason}")
+
+
+def prepare_fit(
+    config: RunConfig, task: "Task", datasets: Mapping[str, Any], init_classes: Sequence[str] | None
+) -> ShiftData:
+    """The data of a fit. With `init_classes`, the model's own, no source is read."""
+    reading = _reading(config, config.metadata)
+    domains = Domains(task, config, datasets, reading)
+    source_names, target_names = domains.choose(config.source, config.target)
+    source: list[Sample] = []
+    if init_classes is not None:
+        every_class = classes = tuple(init_classes)
+    elif not source_names:
+        raise InputError("Name the labelled images with --source.")
+    else:
+        source = _trainable(domains.read(source_names, reading), task, reading.notes)
+        every_class = distinct_names(chain.from_iterable(sample.class_names for sample in source))
+        default = domains.benchmark.known if domains.benchmark and task.rejects else None
+        classes = _known_classes(default if config.known is None else config.known, every_class)
+        source = _only(classes, _respell(source, every_class))
+    store = PixelStore(task.resize(config.image_size))
+    data = ShiftData(store, classes, every_class, notes=reading.notes)
+    data.target, spare = _read_target(domains, target_names, every_class, reading)
+    _scan(data, reading, config.skip_unreadable, source, data.target, spare)
+    if target_names and not data.target:
+        raise InputError("No target image is readable.")
+    if len(classes) < task.fewest_classes:
+        raise InputError(
+            f"The source needs at least {task.fewest_classes} classes, and has "
+            f"{some(classes) or 'none'}. {task.labels_hint}"
+        )
+    if task.rejects and UNKNOWN in map(name_key, classes):
+        raise InputError(f"A source class is named '{UNKNOWN}'. Rename it, or use --known.")
+    pool = splits.without_copies_of(data.target, spare) or data.target
+    data.unlabelled = [sample.without_labels() for sample in pool]
+    if init_classes is None:
+        _split_source(data, source, config)
+    return data
+
+
+def prepare_target(
+    options: EvaluateOptions,
+    trained: RunConfig,
+    task: "Task",
+    datasets: Mapping[str, Any],
+    classes: Sequence[str],
+    source_classes: Sequence[str] | None,
+) -> ShiftData:
+    """Images for a finished model. Without `source_classes`, labels and splits are ignored."""
+    reading = _reading(options, trained.metadata)
+    domains = Domains(task, options, datasets, reading)
+    _, names = domains.choose((), options.target)
+    if not names:
+        raise InputError("Name the images with --target.")
+    data = ShiftData(PixelStore(task.resize(trained.image_size)), tuple(classes))
+    if source_classes is None:
+        found = domains.read(names, replace(reading, classes=classes, notes=[], problems=[]))
+        data.target = list({s.path: s.without_labels() for s in found}.values())
+    else:
+        data.target, _ = _read_target(domains, names, source_classes, reading)
+    data.notes = reading.notes
+    _scan(data, reading, options.skip_unreadable, data.target)
+    if not data.target:
+        raise InputError("No image is readable.")
+    return data

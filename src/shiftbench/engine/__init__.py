@@ -1,0 +1,1 @@
+"""Running stages: processes, checkpoints, prediction and logging."""

@@ -1,0 +1,222 @@
+"""One `Fit` stage: its curves, validation, selection, checkpoints and resume."""
+
+import io
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Callback, Trainer
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor
+from torchmetrics import MeanMetric, Metric
+
+from shiftbench.data import ShiftDataModule
+from shiftbench.engine import interrupts
+from shiftbench.engine.seeding import reseed
+from shiftbench.engine.trainer import make_trainer, quiet_lightning
+from shiftbench.engine.weights import place, snapshot
+from shiftbench.engine.world import World
+from shiftbench.errors import Interrupted, TrainingError
+from shiftbench.files import write_bytes
+from shiftbench.progress import progress_bar
+from shiftbench.tasks.module import ShiftModule, load_weights
+
+_CURVE_POINTS = 50
+_MOST_STEPS_A_POINT = 50
+
+Row = dict[str, Any]
+
+
+class Training(Callback):
+    """Trains a module for `steps`, from its checkpoint if there is one.
+
+    Args:
+        validate: Scores the module on held-out source images, if the stage has any.
+        selection_metric: The figure of `validate` that picks the weights; None keeps the last.
+        on_row: Receives each new point of the curves.
+
+    Attributes:
+        rows: The curves so far.
+        selected: The `step` whose weights `run` returned, and its `validation` figures.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        module: ShiftModule,
+        steps: int,
+        world: World,
+        checkpoint: Path,
+        validate: Callable[[ShiftModule], Mapping[str, float]] | None,
+        selection_metric: str | None,
+        on_row: Callable[[Row], None],
+    ) -> None:
+        self._name, self._module, self._steps, self._world = name, module, steps, world
+        self._checkpoint, self._validate, self._on_row = checkpoint, validate, on_row
+        self._selection_metric = selection_metric
+        self._config = module.blueprint.config
+        checks = self._config.val_checks
+        self._validation_steps = {-(-steps * check // checks) for check in range(1, checks + 1)}
+        self._steps_a_point = min(max(1, steps // _CURVE_POINTS), _MOST_STEPS_A_POINT)
+        self._means: dict[str, MeanMetric] = defaultdict(
+            lambda: MeanMetric(nan_strategy="disable").to(world.device)
+        )
+        self._unchecked: list[tuple[int, dict[str, Tensor]]] = []
+        self._optimisation: dict[str, Any] = {}
+        self._trainer: Trainer | None = None
+        self._best_weights: dict[str, Tensor] = {}
+        self._validated_step = 0
+        self.rows: list[Row] = []
+        self.selected: dict[str, Any] = {}
+
+    def run(self, data: ShiftDataModule) -> dict[str, Tensor]:
+        """Train to the end, and return the selected weights."""
+        module, world = self._module, self._world
+        if world.size > 1 and world.device.type == "cuda":
+            convert_sync_batchnorm(module)
+        module.total_steps, module.finished_steps = self._steps, 0
+        if self._checkpoint.exists():
+            self._restore()
+        place(module, world.device).train()
+        data.steps = range(module.finished_steps, self._steps)
+        self._saved_at = time.monotonic()
+        self._bar = progress_bar(
+            self._name, self._steps, unit="step", done=module.finished_steps, show=world.is_first
+        )
+        with interrupts.deferred(), self._bar, quiet_lightning():
+            if module.finished_steps in self._validation_steps:
+                self._run_validation()
+            if data.steps:
+                make_trainer(world, module.blueprint.precision, self).fit(module, datamodule=data)
+        if not self._best_weights:
+            self.selected["step"] = module.finished_steps
+        return self._best_weights or self._finite_snapshot()
+
+    def on_train_start(self, trainer: Trainer, _: Any) -> None:
+        interrupts.take_over()
+        self._trainer = trainer
+        for name, state in self._optimisation.items():
+            self._optimisation_parts(trainer)[name].load_state_dict(state)
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        step = self._module.finished_steps
+        reseed(self._world.device, self._config.seed, self._name, step, self._world.rank)
+
+    def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, *__: Any) -> None:
+        self._module.finished_steps = step = self._module.finished_steps + 1
+        terms = {name: value.detach() for name, value in (outputs or {}).items()}
+        self._unchecked.append((step, terms))
+        for name, value in terms.items():
+            self._means[name].update(value)
+        self._bar.update()
+        overdue = time.monotonic() - self._saved_at >= self._config.checkpoint_seconds
+        signal, save, stop = self._world.largest(
+            [interrupts.received(), overdue, trainer.should_stop]
+        )
+        if stop:
+            trainer.should_stop, self._steps = True, step
+            self._validation_steps.add(step)
+        validate = step in self._validation_steps
+        log = validate or step % self._steps_a_point == 0
+        # Looking at a loss makes a GPU wait, so there it happens only before state is kept.
+        if log or save or signal or self._world.device.type == "cpu":
+            self._check_losses()
+        if log:
+            self._log_training(trainer)
+        if save or signal:
+            self._save()
+        if signal:
+            raise Interrupted(signal)
+        if validate:
+            self._run_validation()
+
+    def _diverged(self, what: str, step: int) -> TrainingError:
+        return TrainingError(
+            f"{what} not finite at step {step} of stage '{self._name}'. "
+            "Try a lower learning rate, or --precision 32-true."
+        )
+
+    def _check_losses(self) -> None:
+        values = [(step, *term) for step, terms in self._unchecked for term in terms.items()]
+        self._unchecked.clear()
+        finite = torch.stack([value.isfinite() for *_, value in values]).tolist() if values else []
+        if not all(finite):
+            step, name, _ = values[finite.index(False)]
+            raise self._diverged("The loss is" if name == "loss" else f"The {name} loss is", step)
+
+    def _finite_snapshot(self) -> dict[str, Tensor]:
+        if not all(parameter.isfinite().all() for parameter in self._module.parameters()):
+            raise self._diverged("The weights are", self._module.finished_steps)
+        return snapshot(self._module)
+
+    def _add_row(self, values: Mapping[str, float]) -> None:
+        self.rows.append({"stage": self._name, "step": self._module.finished_steps, **values})
+        self._on_row(self.rows[-1])
+
+    def _log_training(self, trainer: Trainer) -> None:
+        values = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        for name, metric in (*self._means.items(), *self._module.curves.items()):
+            if isinstance(metric, Metric) and metric.update_called:
+                values[name] = float(metric.compute())
+                metric.reset()
+        self._add_row(values)
+        if "loss" in values:
+            self._bar.set_postfix(loss=f"{values['loss']:.3f}", refresh=False)
+
+    def _run_validation(self) -> None:
+        module, step = self._module, self._module.finished_steps
+        if self._validate is None or self._validated_step == step:
+            return
+        weights = self._finite_snapshot()
+        for buffer in module.buffers() if self._world.size > 1 else ():
+            dist.broadcast(buffer, 0)  # Each rank has updated batch norm from its own images.
+        try:
+            figures = self._validate(module.eval())
+        except Interrupted:
+            self._save()
+            raise
+        module.train()
+        self._validated_step = step
+        self._add_row({f"val_{name}": value for name, value in figures.items()})
+        if (metric := self._selection_metric) is None or metric not in figures:
+            self.selected = {"step": step, "validation": figures}
+        # A tie goes to the later weights: a small validation set saturates long before training.
+        elif not self._best_weights or figures[metric] >= self.selected["validation"][metric]:
+            self.selected, self._best_weights = {"step": step, "validation": figures}, weights
+
+    @staticmethod
+    def _optimisation_parts(trainer: Trainer) -> dict[str, Any]:
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        parts = [*trainer.optimizers, *schedulers, trainer.precision_plugin]
+        return {f"{place}-{type(part).__name__}": part for place, part in enumerate(parts)}
+
+    def _save(self) -> None:
+        if self._world.is_first and self._trainer is not None:
+            parts = self._optimisation_parts(self._trainer)
+            state = {
+                "step": self._module.finished_steps,
+                "steps": self._steps,
+                "weights": self._finite_snapshot(),
+                "optimisation": {name: part.state_dict() for name, part in parts.items()},
+                "rows": self.rows,
+                "validated_step": self._validated_step,
+                "selected": self.selected,
+                "best_weights": self._best_weights,
+            }
+            content = io.BytesIO()
+            torch.save(state, content)
+            write_bytes(self._checkpoint, content.getvalue())
+        self._saved_at = time.monotonic()
+
+    def _restore(self) -> None:
+        state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
+        load_weights(self._module, state["weights"])
+        self._module.finished_steps, self._steps = state["step"], state["steps"]
+        self._validation_steps.add(self._steps)
+        self._optimisation, self._validated_step = state["optimisation"], state["validated_step"]
+        self.rows, self.selected = state["rows"], state["selected"]
+        self._best_weights = state["best_weights"]

@@ -1,0 +1,53 @@
+"""Saving, loading and placing modules."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from shiftbench.errors import InputError
+from shiftbench.files import write_bytes
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+def snapshot(module: nn.Module) -> dict[str, Tensor]:
+    """A copy of a module's state on the CPU."""
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in module.state_dict().items()
+    }
+
+
+def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
+    """Write safetensors atomically."""
+    write_bytes(path, safetensors.torch.save(weights))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """Read safetensors, which cannot hold code."""
+    try:
+        return safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from error
+
+
+def weights_digest(weights: Mapping[str, Tensor]) -> str:
+    """A hash of names and values."""
+    state = hashlib.sha256()
+    for name, tensor in sorted(weights.items()):
+        state.update(name.encode())
+        state.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return state.hexdigest()[:32]
+
+
+def place(module: ModuleT, device: torch.device) -> ModuleT:
+    """Move a module to the device, with its convolutions channels last."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module.to(device)

@@ -1,0 +1,1 @@
+"""The built-in baselines. They register like any other plugin; the core never imports them."""

@@ -1,0 +1,86 @@
+"""Groups of options that several methods share. Like declarations, they need no torch."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from shiftbench.config import MethodConfig
+
+
+class OptimizerConfig(MethodConfig):
+    """The optimiser and its schedule."""
+
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="SGD has momentum 0.9.")
+    lr: float = Field(1e-4, gt=0, description="Peak learning rate of the pretrained layers.")
+    head_lr_factor: float = Field(10, gt=0, description="Multiplies the rate of new layers.")
+    bias_lr_factor: float = Field(1, gt=0, description="Multiplies the rate of biases.")
+    weight_decay: float = Field(1e-4, ge=0, description="Applies to weight matrices only.")
+    schedule: Literal["cosine", "constant", "step"] = Field(
+        "cosine", description="The rate after warm-up."
+    )
+    warmup: float = Field(0.05, ge=0, lt=1, description="Share of the steps spent warming up.")
+    warmup_from: float = Field(0, ge=0, le=1, description="Share of the rate to warm up from.")
+    drop_at: float = Field(
+        5 / 7, gt=0, le=1, description="Share of the steps after which `step` divides by ten."
+    )
+
+
+class DetectorConfig(OptimizerConfig):
+    """A Faster R-CNN on one feature map."""
+
+    head: Literal["mlp", "c4"] = Field(
+        "mlp", description="Two linear layers on any backbone, or a ResNet's last stage."
+    )
+    channels: int = Field(128, ge=8, description="Width of the feature map under the mlp head.")
+    freeze_stem: bool = Field(True, description="Keep the layers up to stride 4 fixed.")
+    flip: bool = Field(True, description="Mirror images at random; turn off for text and digits.")
+    anchors: tuple[float, ...] = Field(
+        (0.125, 0.25, 0.5, 1.0),
+        min_length=1,
+        description="Anchor sides, as shares of --image-size.",
+    )
+    train_proposals: int = Field(128, ge=1, description="Proposals an image while training.")
+    test_proposals: int = Field(48, ge=1, description="Proposals an image while predicting.")
+    regions: int = Field(48, ge=4, description="Proposals an image that train the box head.")
+    score_threshold: float = Field(0.05, ge=0, lt=1, description="Least score of a detection.")
+
+
+DETECTOR_PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"batch_size": 4, "steps": 900, "select": "last", "method": {"lr": 5e-5}},
+    "paper": {
+        "backbone": "resnet50.tv_in1k",
+        "image_size": 600,
+        "batch_size": 1,
+        "steps": 70_000,
+        "select": "last",
+        "method": {
+            "head": "c4",
+            "anchors": (128 / 600, 256 / 600, 512 / 600),
+            "train_proposals": 2000,
+            "test_proposals": 300,
+            "regions": 256,
+            "optimizer": "sgd",
+            "lr": 1e-3,
+            "head_lr_factor": 1,
+            "bias_lr_factor": 2,
+            "schedule": "step",
+            "warmup": 500 / 70_000,
+            "warmup_from": 1 / 3,
+        },
+    },
+    "demo": {
+        "image_size": 96,
+        "batch_size": 4,
+        "steps": 300,
+        "method": {
+            "channels": 48,
+            "flip": False,
+            "anchors": (0.3, 0.45),
+            "train_proposals": 32,
+            "test_proposals": 16,
+            "regions": 24,
+            "lr": 1e-3,
+            "head_lr_factor": 3,
+        },
+    },
+}

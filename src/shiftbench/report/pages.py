@@ -1,0 +1,65 @@
+"""Filling the templates. Jinja escapes every value, so users' text stays text."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from shiftbench.files import write_text
+from shiftbench.report import charts
+from shiftbench.report.examples import Example
+from shiftbench.runs import flatten
+
+if TYPE_CHECKING:
+    from shiftbench.workflows.results import Results
+
+
+def _data_uri(image: Image.Image) -> str:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def _figure(value: Any) -> str:
+    return f"{100 * value:.1f}%" if isinstance(value, float) else str(value)
+
+
+def _write(folder: Path, template: str, **values: Any) -> Path:
+    environment = Environment(
+        loader=PackageLoader("shiftbench.report"), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters.update(data_uri=_data_uri, figure=_figure)
+    write_text(folder / "report.html", environment.get_template(template).render(values))
+    return folder / "report.html"
+
+
+def write_report(
+    folder: Path,
+    record: Mapping[str, Any],
+    headline: str,
+    results: "Results",
+    curves: Sequence[Mapping[str, Any]],
+    examples: Sequence[Example],
+) -> Path:
+    """The page of one run, or of one evaluation of it."""
+    metrics = results.metrics
+    return _write(
+        folder,
+        "run.html",
+        record=record,
+        options=flatten(record["config"]),
+        headline=headline if headline in metrics or "accuracy" not in metrics else "accuracy",
+        results=results,
+        charts=charts.charts(curves),
+        frame=charts,
+        examples=examples,
+    )
+
+
+def write_comparison(folder: Path, table: Sequence[Sequence[str]]) -> Path:
+    """A table whose first column names run folders beside the page."""
+    return _write(folder, "comparison.html", header=table[0], rows=table[1:])

@@ -1,0 +1,46 @@
+"""The steps of a method. The core runs them in order, saves each, and skips finished ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from shiftbench.data import ShiftDataModule
+from shiftbench.engine.context import StageContext
+from shiftbench.tasks import ShiftModule
+
+__all__ = ["Compute", "Fit", "Stage", "StageContext"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """What every stage has. The last stage's module is the run's model.
+
+    Attributes:
+        name: Unique in the run, and usable as a file name.
+        trains_source_model: In the source-free and stream settings, only such a stage sees the
+            source. It never sees the target, and `--init` takes its place.
+        score_as: Also score this stage's model on the target, with this prefix on the metrics.
+        learned: With `score_as`, the classes learned so far. Later ones are left out of its test.
+    """
+
+    name: str
+    trains_source_model: bool = False
+    score_as: str | None = None
+    learned: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Stage):
+    """Train a module with a fresh Trainer, for `steps` or else `--steps`."""
+
+    module: Callable[[StageContext], ShiftModule]
+    data: Callable[[StageContext], ShiftDataModule]
+    steps: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute(Stage):
+    """Produce a module without a training loop. Every rank runs it; the first's result is kept."""
+
+    run: Callable[[StageContext], nn.Module]

@@ -1,0 +1,81 @@
+"""What a task provides: its reader, its scorer and its demo data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from PIL import Image
+
+from shiftbench.data import ImageSet, Reading, Resize, Sample
+from shiftbench.tasks.module import Prediction
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Figures by name, with `n` images scored, and a table with one row a class."""
+
+    metrics: dict[str, float]
+    per_class: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class DemoData(NamedTuple):
+    """Built-in domains on disk, and how many of their classes are known by default."""
+
+    source: Sequence[Path]
+    target: Sequence[Path]
+    known: int | None = None
+
+
+class Task(ABC):
+    """A kind of problem, as published in the `shiftbench.tasks` entry-point group.
+
+    Attributes:
+        headline: The metric that a report leads with.
+        selection_metric: The metric, higher being better, that picks a checkpoint.
+        columns: The columns of `predictions.csv` after `path`.
+        labels_hint: Tells a user whose source has no labels what is expected.
+        rejects: Whether models may answer `unknown`.
+        image_set: Turns samples into batches.
+        predict_batch_size: Images predicted together.
+    """
+
+    headline: ClassVar[str]
+    selection_metric: ClassVar[str]
+    columns: ClassVar[tuple[str, ...]] = ("prediction", "score")
+    labels_hint: ClassVar[str] = ""
+    rejects: ClassVar[bool] = False
+    has_boxes: ClassVar[bool] = False
+    fewest_classes: ClassVar[int] = 0
+    image_set: ClassVar[type[ImageSet]] = ImageSet
+    predict_batch_size: ClassVar[int] = 32
+
+    @abstractmethod
+    def read(self, path: Path, reading: Reading) -> list[Sample]:
+        """The images at a path, labelled where the files say."""
+
+    @abstractmethod
+    def score(
+        self, truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]
+    ) -> Scores:
+        """Compare predictions with labels. This is the only code that sees a target's labels."""
+
+    @abstractmethod
+    def rows(self, prediction: Prediction, classes: Sequence[str]) -> list[dict[str, Any]]:
+        """One image's rows of `predictions.csv`."""
+
+    @abstractmethod
+    def demo(self) -> DemoData:
+        """Small data with a real shift, made offline."""
+
+    def resize(self, image_size: int) -> Resize:
+        """What `--image-size` means."""
+        return Resize(image_size)
+
+    def illustrate(
+        self, image: Image.Image, truth: Sample, prediction: Prediction, classes: Sequence[str]
+    ) -> str:
+        """Caption an example for the report, and draw on its image if that helps."""
+        return ", ".join(str(row["prediction"]) for row in self.rows(prediction, classes))

@@ -1,0 +1,195 @@
+"""`fit`: train or adapt one method, score it, and leave a run folder."""
+
+import hashlib
+import os
+import platform
+import time
+import uuid
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from shiftbench import registry
+from shiftbench.blueprint import Blueprint
+from shiftbench.config import RunConfig
+from shiftbench.data.prepare import prepare_fit
+from shiftbench.engine.hardware import choose_precision, describe_hardware
+from shiftbench.engine.interrupts import interruptible
+from shiftbench.engine.launch import on_every_rank
+from shiftbench.engine.runner import Job, Runner
+from shiftbench.engine.tracking import Tracker, check_logger, tracking
+from shiftbench.engine.world import World, joined, launcher_placement
+from shiftbench.errors import InputError
+from shiftbench.files import digest, write_bytes, write_json
+from shiftbench.nn.backbone import BackboneSpec
+from shiftbench.options import DEMO_BACKBONE, resolve
+from shiftbench.report import pick_examples, write_report
+from shiftbench.runs import FORMAT_VERSION, RECORD, WEIGHTS, WORK, Run, claim, read_record
+from shiftbench.tasks import MAIN
+from shiftbench.workflows.inputs import name_datasets
+from shiftbench.workflows.results import prefixed, score, write_results
+
+_RECORDED_PACKAGES = ("shiftbench", "torch", "torchvision", "lightning", "timm", "kornia", "pillow")
+
+
+def fit(
+    plugin: str | None = None, *, config: str | os.PathLike[str] | None = None, **options: Any
+) -> Run:
+    """Train or adapt one method and score it. The same call again resumes, or returns, the run.
+
+    Args:
+        plugin: The method's name.
+        config: A YAML file of options, which the other arguments override.
+        **options: The flags of `shiftbench fit`, with underscores. `source` and `target` also take
+            torch datasets, and `method` is a dict of the plugin's own options.
+
+    Raises:
+        InputError: Bad data or options.
+        TrainingError: A non-finite loss, or a rank that died.
+        Interrupted: Ctrl-C or SIGTERM, after the work was saved.
+    """
+    started = time.time()
+    datasets: dict[str, Any] = {}
+    for role in {"source", "target"} & set(options):
+        options[role] = name_datasets(role, options[role], datasets)
+    resolved = resolve(options | ({"plugin": plugin} if plugin else {}), config)
+    check_logger(resolved)
+    with interruptible(), joined(resolved, launcher_placement()) as world:
+        if world.size > 1:
+            layout = {"devices": world.local_size, "num_nodes": world.size // world.local_size}
+            resolved = resolved.model_copy(update=layout)
+        with world.first_rank_first():
+            job = _plan(resolved, datasets, world)
+        record = _record(job, world)
+        if len(set(world.gather(record["data_fingerprint"]))) > 1:
+            raise InputError("The nodes see different data at the same paths.")
+        name = f"{resolved.plugin}-{digest(record['config'], record['data_fingerprint'])[:10]}"
+        folder = Path(resolved.out or Path("runs", name))
+        with claim(folder, resolved, record) if world.is_first else nullcontext():
+            record = world.from_first(read_record(folder) if world.is_first else record)
+            if not record["finished"]:
+                # A resumed run keeps the precision that it started with.
+                job = replace(job, blueprint=replace(job.blueprint, precision=record["precision"]))
+                work = partial(_execute, job, folder.absolute(), record, started)
+                on_every_rank(work, resolved, world)
+        world.barrier()
+    return Run(folder)
+
+
+def _plan(config: RunConfig, datasets: dict[str, Any], world: World) -> Job:
+    plugin = registry.load_plugin(config.plugin)
+    task = registry.load(registry.TASKS, plugin.task)()
+    start = Run(config.init) if config.init else None
+    if start and start.record["config"]["backbone"] != config.backbone:
+        raise InputError(f"--init {start.path} has another backbone. Leave --backbone out.")
+    backbone = BackboneSpec(**start.record["backbone"]) if start else _backbone(config.backbone)
+    located = config
+    if config.uses_demo_data:
+        demo = task.demo()
+        paths = {"source": tuple(map(str, demo.source)), "target": tuple(map(str, demo.target))}
+        located = config.model_copy(update={**paths, "known": config.known or demo.known})
+    init_classes = start.classes if start and plugin.adapts_source_model else None
+    data = prepare_fit(located, task, datasets, init_classes)
+    if not data.target and plugin.setting not in ("source-only", "one-image"):
+        raise InputError(f"The plugin '{config.plugin}' adapts to a target. Name it with --target.")
+    domains = tuple(sorted({sample.domain for sample in data.train}))
+    precision = choose_precision(config.precision, world.device)
+    return Job(plugin, task, Blueprint(config, data.classes, domains, backbone, precision), data)
+
+
+def _backbone(name: str) -> BackboneSpec:
+    if name == DEMO_BACKBONE:
+        from shiftbench.demodata.network import demo_backbone
+
+        name = str(demo_backbone())
+    return BackboneSpec.of(name)
+
+
+def _initial_weights(config: RunConfig) -> list[str]:
+    """Hashes of the local files that the model starts from."""
+    files = sorted(Path(config.backbone).glob("*")) if os.path.isabs(config.backbone) else []
+    hashes = []
+    for path in filter(Path.is_file, [Path(config.init, WEIGHTS)] if config.init else files):
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hashes
+
+
+def _record(job: Job, world: World) -> dict[str, Any]:
+    blueprint, data, config = job.blueprint, job.data, job.blueprint.config
+    return {
+        "format_version": FORMAT_VERSION,
+        "finished": False,
+        "id": uuid.uuid4().hex[:16],
+        "plugin": registry.plugin_distribution(config.plugin),
+        "task": job.plugin.task,
+        "setting": job.plugin.setting,
+        "config": config.identity(),
+        "classes": blueprint.classes,
+        "source_classes": data.source_classes,
+        "domains": blueprint.domains,
+        "backbone": asdict(blueprint.backbone),
+        "data_fingerprint": digest(data.fingerprint(), _initial_weights(config)),
+        "images": {part: len(getattr(data, part)) for part in ("train", "validation", "target")},
+        "selection": config.select,
+        "precision": blueprint.precision,
+        "hardware": describe_hardware(world.device),
+        "versions": {
+            "python": platform.python_version(),
+            **{name: version(name) for name in _RECORDED_PACKAGES},
+        },
+    }
+
+
+def _stage_metrics(job: Job, runner: Runner, work: Path, world: World) -> dict[str, float]:
+    """The figures of the stages that asked to be scored, and the last source validation."""
+    metrics: dict[str, float] = {}
+    for stage in runner.stages:
+        if stage.score_as:
+            module = job.load_model(runner.artifacts[stage.name])
+            found = job.predict(module, world, work / f"predictions-{stage.name}")[MAIN]
+            later = set(job.data.classes) - set(stage.learned or job.data.classes)
+            kept = [i for i, sample in enumerate(job.data.target) if sample.label not in later]
+            truth, found = [job.data.target[i] for i in kept], [found[i] for i in kept]
+            metrics |= prefixed(
+                stage.score_as, job.task.score(truth, found, job.data.classes).metrics
+            )
+    for record in runner.records.values():
+        metrics |= prefixed("source_val", record.get("validation", {}))
+    return metrics
+
+
+def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, world: World) -> None:
+    """One rank's part of the run. `run.json` is marked finished last."""
+    config = job.blueprint.config
+    opened = tracking(config, folder, record["id"]) if world.is_first else nullcontext(Tracker())
+    with opened as tracker:
+        runner = Runner(job, folder, world, tracker)
+        weights = runner.run()
+        trained = time.time()
+        module = job.load_model(weights)
+        views = job.predict(module, world, folder / WORK / "predictions")
+        stage_metrics = _stage_metrics(job, runner, folder / WORK, world)
+        if not world.is_first:
+            return
+        results = score(job, views)
+        results.metrics.update(stage_metrics)
+        results.notes.extend(
+            note for stage in runner.records.values() for note in stage.pop("notes")
+        )
+        seconds = {"predict": time.time() - trained, "total": time.time() - started}
+        record = record | {
+            "finished": True,
+            "stages": runner.records,
+            "seconds": {name: round(value, 2) for name, value in seconds.items()},
+            "notes": results.notes,
+        }
+        examples = pick_examples(job.task, job.data, views[MAIN])
+        write_bytes(folder / WEIGHTS, weights.read_bytes())
+        write_results(folder, job, results)
+        write_report(folder, record, job.task.headline, results, tracker.rows, examples)
+        tracker.finish(results.metrics, examples)
+    write_json(folder / RECORD, record)

@@ -1,0 +1,18 @@
+"""What the Python functions accept as data."""
+
+import os
+from typing import Any
+
+from torch.utils.data import Dataset
+
+
+def name_datasets(role: str, given: Any, datasets: dict[str, Any]) -> list[str]:
+    """Locations as text. Each Python dataset goes into `datasets`, under a name like `<source 1>`."""
+    locations = []
+    for place, item in enumerate(given if isinstance(given, list | tuple) else [given], 1):
+        if isinstance(item, Dataset):
+            locations.append(f"<{role} {place}>")
+            datasets[locations[-1]] = item
+        elif item is not None:
+            locations.append(os.fspath(item) if isinstance(item, os.PathLike) else str(item))
+    return locations
