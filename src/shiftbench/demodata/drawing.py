@@ -49,18 +49,18 @@ def paper(style: Style, size: tuple[int, int], random: np.random.Generator) -> I
     if style != "textured":
         return Image.new("RGB", size, (int(random.integers(215, 256)),) * 3)
     width, height = size
-    blotches = random.normal(0, 24, (height // 5, width // 5, 1)) + random.uniform(120, 220, 3)
+    blotches = random.normal(0, 14, (height // 5, width // 5, 1)) + random.uniform(175, 240, 3)
     coarse = Image.fromarray(blotches.clip(0, 255).astype(np.uint8))
     smooth = np.asarray(coarse.resize(size, Image.Resampling.BICUBIC))
     return Image.fromarray(
-        (smooth + random.normal(0, 8, smooth.shape)).clip(0, 255).astype(np.uint8)
+        (smooth + random.normal(0, 6, smooth.shape)).clip(0, 255).astype(np.uint8)
     )
 
 
 def pen(style: Style, random: np.random.Generator) -> tuple[int, ...]:
     """The colour of the strokes."""
     if style == "textured":
-        return tuple(random.integers(0, 110, 3).tolist())
+        return tuple(random.integers(0, 100, 3).tolist())
     return (int(random.integers(0, 50)),) * 3
 
 
