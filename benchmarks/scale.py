@@ -69,7 +69,7 @@ def main() -> None:
         for count, seconds in zip(COUNTS, each, strict=True):
             total, memory = found[name, count]
             print(
-                f"  {count:7,} images {total:6.1f} s {1000 * seconds:6.3f} ms an image {memory:6.0f} MB"
+                f"{count:9,} images {total:6.1f} s {1000 * seconds:6.3f} ms each {memory:6.0f} MB"
             )
         growth = (found[name, COUNTS[1]][1] - found[name, COUNTS[0]][1]) / (COUNTS[1] - COUNTS[0])
         print(f"  time an image x{each[1] / each[0]:.2f}, memory +{1000 * growth:.2f} kB an image")

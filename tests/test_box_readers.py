@@ -64,7 +64,8 @@ def write_yolo(root, images):
     for name, boxes in images.items():
         write_image(Path(root, f"images/train/{name}.jpg"), size=SIZE)
         lines = [
-            f"{NAMES.index(n)} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} {(x2 - x1) / width} {(y2 - y1) / height}"
+            f"{NAMES.index(n)} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} "
+            f"{(x2 - x1) / width} {(y2 - y1) / height}"
             for n, x1, y1, x2, y2 in boxes
         ]
         if lines:

@@ -145,7 +145,8 @@ CLEAN = "path,label,domain,angle\na/1.png,cat,day,22.5\na/2.png,dog,night,-3\n"
 @pytest.mark.parametrize(
     "text",
     [
-        "\ufeffMy photos;;;\r\n;;;\r\nPath; LABEL ;Domain;Angle\r\na\\1.png;cat;day;22,5\r\n;;;\r\n\r\na\\2.png;dog;night;-3\r\n",
+        "\ufeffMy photos;;;\r\n;;;\r\nPath; LABEL ;Domain;Angle\r\n"
+        "a\\1.png;cat;day;22,5\r\n;;;\r\n\r\na\\2.png;dog;night;-3\r\n",
         CLEAN.replace(",", "\t"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("22.5", '"22,5"'),

@@ -81,6 +81,7 @@ def test_detection_sizes_are_bounded(width, height):
     assert min(size) == 600 or max(size) == 1333
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [12_500, 60_000])
 def test_a_huge_image_is_refused_from_its_header(side):
     content = bytearray(saved(Image.new("L", (1, 1)), "PNG"))

@@ -3,10 +3,12 @@
 import csv
 import json
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
 import safetensors.torch
+import timm
 import torch
 from helpers import assert_same_run, command, flags, weights, write_domain, write_image
 
@@ -144,11 +146,8 @@ def test_weights_that_cannot_be_loaded_are_an_error(tiny):
 
 def test_features_are_cached_until_an_image_or_a_weight_changes(tiny, monkeypatch):
     monkeypatch.setenv("SHIFTBENCH_CACHE", str(Path("cache").absolute()))
-    monkeypatch.setattr("shiftbench.demodata.network.demo_backbone", None)
     net = Path("net")
     net.mkdir()
-    import timm
-
     safetensors.torch.save_file(
         timm.create_model("test_resnet").state_dict(), net / "model.safetensors"
     )
@@ -172,17 +171,26 @@ def test_features_are_cached_until_an_image_or_a_weight_changes(tiny, monkeypatc
     assert embedded(3) == 69
 
 
-def test_wandb_gets_one_run_for_each_run(colours):
+def wandb_records(path):
+    """An offline run's log: LevelDB framing, in 32 KiB blocks, around protocol buffers."""
     from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
 
+    content, place, record = path.read_bytes(), 7, b""
+    while place + 7 <= len(content):
+        _, length, kind = struct.unpack_from("<IHB", content, place)
+        record += content[place + 7 : place + 7 + length]
+        place += 7 + length
+        place += -place % 2**15 if -place % 2**15 < 7 else 0
+        if kind in (1, 4):
+            yield Record.FromString(record)
+            record = b""
+
+
+def test_wandb_gets_one_run_for_each_run(colours):
     runs = [shiftbench.fit("toy", **colours, logger="wandb", seed=seed) for seed in (0, 1)]
     for seed, run in enumerate(runs):
         (log,) = run.path.glob("wandb/offline-run-*/*.wandb")
-        store, records = DataStore(), []
-        store.open_for_scan(str(log))
-        while data := store.scan_data():
-            records.append(Record.FromString(data))
+        records = list(wandb_records(log))
         (start,) = (record.run for record in records if record.HasField("run"))
         assert start.run_id == run.record["id"]
         assert {item.key: item.value_json for item in start.config.update}["seed"] == str(seed)

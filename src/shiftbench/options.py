@@ -1,6 +1,7 @@
 """Resolving a configuration from defaults, presets, YAML and explicit options."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from shiftbench.registry import load_plugin
 from shiftbench.runs import Run
 
 DEMO_BACKBONE = "demo"
+DATASET_NAME = re.compile(r"<(source|target) \d+>")
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -110,5 +112,7 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
 
 
 def absolute_location(location: str) -> str:
-    """An absolute path, unless `location` is the `<name>` of a Python dataset."""
-    return location if location.startswith("<") else os.path.abspath(os.path.expanduser(location))
+    """An absolute path, unless `location` stands for a Python dataset."""
+    if DATASET_NAME.fullmatch(location):
+        return location
+    return os.path.abspath(os.path.expanduser(location))

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from shiftbench import MethodConfig, Plugin

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import torch
 from hypothesis import given
@@ -7,7 +5,6 @@ from hypothesis import strategies as st
 from torchvision.ops import masks_to_boxes
 
 import shiftbench
-from shiftbench.tasks.detection import DetectionTask
 from shiftbench_oshot.functional import temporary_sgd, turn_boxes, turn_image
 
 
@@ -56,9 +53,7 @@ def test_it_learns_both_tasks_and_reports_before_and_after(run):
 
 
 def test_an_image_is_predicted_alike_alone_and_after_others(run):
-    (target,) = DetectionTask().demo().target
-    for path in sorted(Path(target).glob("JPEGImages/*"))[:3]:
+    for path in sorted({row["path"] for row in run.predictions})[:3]:
         alone = shiftbench.predict(run, path, accelerator="cpu").predictions
-        together = [row for row in run.predictions if row["path"] == str(path)]
-        assert alone
+        together = [row for row in run.predictions if row["path"] == path]
         assert [{name: str(value) for name, value in row.items()} for row in alone] == together

@@ -14,7 +14,7 @@ MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 500 * MEGABYTE
 
 Image.init()
-FORMATS = [
+FORMATS: list[str] = [
     name
     for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "GIF", "AVIF", "JPEG2000")
     if name in Image.OPEN

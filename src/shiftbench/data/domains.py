@@ -15,6 +15,7 @@ from shiftbench.data.readers.lists import LIST_SUFFIXES, list_domain
 from shiftbench.data.readers.walk import is_image, subfolders, suffix_of, visible, walk
 from shiftbench.data.samples import Reading, Sample
 from shiftbench.errors import InputError
+from shiftbench.options import DATASET_NAME
 
 if TYPE_CHECKING:
     from shiftbench.tasks.base import Task
@@ -85,7 +86,7 @@ class Domains:
     def _at(self, location: str, reading: Reading) -> list[Sample]:
         if location in self._datasets:
             return read_dataset(location, self._datasets[location])
-        if location.startswith("<"):
+        if DATASET_NAME.fullmatch(location):
             raise InputError(f"{location} was a Python dataset. Pass it again from Python.")
         return self._task.read(_existing(location), reading)
 

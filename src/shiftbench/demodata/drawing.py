@@ -77,7 +77,7 @@ def digit_image(
 
 def scene(
     style: Style, random: np.random.Generator
-) -> tuple[Image.Image, list[tuple[int, tuple[int, ...]]]]:
+) -> tuple[Image.Image, list[tuple[int, tuple[int, int, int, int]]]]:
     """Two or three digits side by side, and each one's class and corners."""
     width, height = 128, 96
     image, objects = paper(style, (width, height), random), []

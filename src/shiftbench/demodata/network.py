@@ -26,7 +26,7 @@ def _pretrain(folder: Path) -> None:
         digit_image(digit, "handwritten", PARTS["pretraining"], DIGIT_SIDE, random)
         for digit in labels.tolist()
     ]
-    images = torch.from_numpy(np.stack(drawn)).permute(0, 3, 1, 2)
+    images = torch.from_numpy(np.array(drawn)).permute(0, 3, 1, 2)
     with (
         torch.random.fork_rng(devices=[]),
         progress_bar("Demo network", _STEPS, unit="step") as bar,

@@ -35,7 +35,7 @@ _SECONDS_TO_SAVE = 120
 
 
 def on_every_rank(work: Callable[[World], T], options: RuntimeOptions, world: World) -> T:
-    """Run `work` on each device, and return its result on the first (or, if launched, this) rank."""
+    """Run `work` on each device. Returns the first rank's result; under a launcher, this rank's."""
     if world.size > 1 or options.devices == 1:
         return work(world)
     # Only its owner can write to this folder, so the pickles in it are this program's own.

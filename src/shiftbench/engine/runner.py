@@ -100,7 +100,7 @@ class Runner:
                 self._world.barrier()
             self.artifacts[stage.name] = weights
             self.records[stage.name] = self._world.from_first(
-                self._world.is_first and read_json(record)
+                read_json(record) if self._world.is_first else {}
             )
             self._tracker.stages[stage.name] = self.records[stage.name].pop("rows")
         return self.artifacts[self.stages[-1].name]

@@ -24,7 +24,7 @@ def check_logger(config: RunConfig) -> None:
 
 
 class Tracker:
-    """Collects the curves of every stage. Without a folder, as on later ranks, it writes nothing."""
+    """Collects the curves of every stage. On later ranks it has no folder to write to."""
 
     def __init__(self, folder: Path | None = None, wandb_run: Any = None) -> None:
         self._folder, self._wandb_run = folder, wandb_run

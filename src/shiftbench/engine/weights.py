@@ -49,5 +49,5 @@ def place(module: ModuleT, device: torch.device) -> ModuleT:
     """Move a module to the device, with its convolutions channels last."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
     return module.to(device)

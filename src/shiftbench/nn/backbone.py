@@ -45,7 +45,7 @@ class BackboneSpec:
     @classmethod
     def of(cls, name: str) -> Self:
         """Describe a timm model name, an `hf-hub:` name, or a folder in timm's hub layout."""
-        architecture, arguments = name, {}
+        architecture, arguments = name, dict[str, Any]()
         try:
             if Path(name).is_dir():
                 saved = read_json(Path(name) / "config.json")
@@ -77,7 +77,7 @@ class BackboneSpec:
             reason = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"Cannot load the pretrained weights of {self.weights}: {reason}\nCheck the "
-                "network, or pass --backbone a folder with timm's config.json and model.safetensors."
+                "network, or pass --backbone a folder with timm's config.json and weights."
             ) from error
 
 

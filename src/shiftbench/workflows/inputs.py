@@ -7,7 +7,7 @@ from torch.utils.data import Dataset
 
 
 def name_datasets(role: str, given: Any, datasets: dict[str, Any]) -> list[str]:
-    """Locations as text. Each Python dataset goes into `datasets`, under a name like `<source 1>`."""
+    """Locations as text. Python datasets go into `datasets`, named like `<source 1>`."""
     locations = []
     for place, item in enumerate(given if isinstance(given, list | tuple) else [given], 1):
         if isinstance(item, Dataset):

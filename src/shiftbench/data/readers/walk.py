@@ -79,7 +79,7 @@ def is_image(path: str) -> bool:
 
 
 def locate(root: Path, written: str) -> str:
-    """The file that a manifest or annotation means by `written`, on whichever system it was made."""
+    """The file that a manifest or annotation means by `written`, whatever system made it."""
     path = os.path.normpath(os.path.join(root, written.replace("\\", "/")))
     if path.isascii():
         return path
