@@ -42,7 +42,7 @@ class DetectorConfig(OptimizerConfig):
     train_proposals: int = Field(128, ge=1, description="Proposals an image while training.")
     test_proposals: int = Field(48, ge=1, description="Proposals an image while predicting.")
     regions: int = Field(48, ge=4, description="Proposals an image that train the box head.")
-    score_threshold: float = Field(0.05, ge=0, lt=1, description="Least score of a detection.")
+    score_threshold: float = Field(0.01, ge=0, lt=1, description="Least score of a detection.")
 
 
 DETECTOR_PRESETS: dict[str, dict[str, Any]] = {
@@ -59,6 +59,7 @@ DETECTOR_PRESETS: dict[str, dict[str, Any]] = {
             "train_proposals": 2000,
             "test_proposals": 300,
             "regions": 256,
+            "score_threshold": 0.05,
             "optimizer": "sgd",
             "lr": 1e-3,
             "head_lr_factor": 1,

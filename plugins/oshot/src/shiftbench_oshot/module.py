@@ -73,7 +73,8 @@ class OSHOTModule(RCNNModule):
         with torch.enable_grad():
             upright = self.detector.encode([image])
             with torch.no_grad():
-                boxes = self.detector.detect(upright)[0]["boxes"]
+                (found,) = self.detector.detect(upright)
+            boxes = found["boxes"][found["scores"] > self.method.adapt_threshold]
             if len(boxes):
                 loss = self.rotation_loss([image], [boxes], upright, self.method.adapt_dropout)
                 optimizer.zero_grad()
