@@ -7,14 +7,15 @@ from shiftbench.recipes import OptimizerConfig
 
 
 class ERMConfig(OptimizerConfig):
-    """The defaults augment as DomainBed does."""
+    """The augmentation, rate and frozen batch norm follow DomainBed's published runs."""
 
+    lr: float = Field(5e-5, gt=0, description="Peak learning rate of the pretrained layers.")
     min_area: float = Field(0.7, gt=0, le=1, description="Least share of an image in a crop.")
     flip: bool = Field(True, description="Mirror images at random; turn off for text and digits.")
     jitter: float = Field(0.3, ge=0, le=1, description="Brightness, contrast and saturation range.")
     hue: float = Field(0.3, ge=0, le=0.5, description="Hue range; 0 where colour tells the class.")
     grey: float = Field(0.1, ge=0, le=1, description="Chance that an image is made grey.")
-    freeze_bn: bool = Field(False, description="Keep the pretrained batch-norm statistics.")
+    freeze_bn: bool = Field(True, description="Keep the pretrained batch-norm statistics.")
 
 
 plugin = Plugin(
@@ -40,9 +41,14 @@ plugin = Plugin(
                 "jitter": 0,
                 "hue": 0,
                 "grey": 0,
+                "freeze_bn": False,
             },
         },
-        "demo": {"image_size": 48, "steps": 200, "method": {"lr": 1e-3, "flip": False}},
+        "demo": {
+            "image_size": 48,
+            "steps": 200,
+            "method": {"lr": 1e-3, "flip": False, "freeze_bn": False},
+        },
     },
     in_demo=True,
 )
