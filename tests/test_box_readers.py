@@ -143,6 +143,7 @@ def test_image_sets_and_difficult_objects():
     data = prepare("faster-rcnn", source="d", target="d")
     assert sorted(Path(s.path).stem for s in data.train) == ["a", "b"]
     assert [[box.difficult for box in s.boxes] for s in data.target] == [[False, True]]
+    assert len(read_detection(Path("d"), Reading(images_only=True))) == 4
 
 
 def test_two_formats_in_one_folder_are_ambiguous():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import COMMAND, flags, weights
+from helpers import COMMAND, flags, weights, write_file
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.datasets import ImageFolder
@@ -62,8 +62,11 @@ def test_two_torchrun_nodes(toys, colours):
     options = {"plugin": "toy", "accelerator": "cpu", **colours, **PLAIN}
     meeting = f"--nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {free_port()}"
     torchrun = [sys.executable, "-m", "torch.distributed.run", *meeting.split()]
-    fit = ["-m", "shiftbench", "fit", *flags(**options, out="two", num_nodes=2)]
-    run_together([([*torchrun, "--node-rank", node, *fit], {}) for node in "01"])
+    fits = [["fit", *flags(**options, out=out)] for out in ("earlier", "two")]
+    script = write_file(
+        "fits.py", f"from shiftbench.cli import main\nassert not any(map(main, {fits}))"
+    )
+    run_together([([*torchrun, "--node-rank", node, script], {}) for node in "01"])
     assert shiftbench.Run("two").record["config"]["num_nodes"] == 2
     assert_equivalent(shiftbench.Run("two"), shiftbench.fit(**options))
 

@@ -20,7 +20,7 @@ from shiftbench.options import resolve
 
 def blueprint(plugin, backbone, **options):
     config = resolve({"plugin": plugin, "source": "x", "image_size": 64, **options})
-    return Blueprint(config, ("a", "b"), (), BackboneSpec.of(backbone), "bf16-mixed", False)
+    return Blueprint(config, ("a", "b"), (), 0, BackboneSpec.of(backbone), "bf16-mixed", False)
 
 
 def test_colour_adjustments_agree_with_torchvision():

@@ -18,6 +18,7 @@ class Blueprint:
     Attributes:
         classes: The known classes, in the order of their indices.
         domains: The source domains, in the order of their indices.
+        source_size: The number of training images, for lengths given in epochs.
         precision: The resolved `--precision`.
         pretrained: Whether backbones load their weights; false when saved ones will follow.
     """
@@ -25,6 +26,7 @@ class Blueprint:
     config: RunConfig
     classes: tuple[str, ...]
     domains: tuple[str, ...]
+    source_size: int
     backbone: BackboneSpec
     precision: str
     pretrained: bool = True

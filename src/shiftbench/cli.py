@@ -1,6 +1,7 @@
 """The command line: parsing and display. Torch is imported only once a command runs."""
 
 import argparse
+import io
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -176,6 +177,8 @@ _COMMANDS: dict[str, Any] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names need not suit the terminal.
     try:
         options = _parse((sys.argv[1:] if arguments is None else arguments) or ["--help"])
         _COMMANDS[options.pop("command")](**options)

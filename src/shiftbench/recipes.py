@@ -10,7 +10,9 @@ from shiftbench.config import MethodConfig
 class OptimizerConfig(MethodConfig):
     """The optimiser and its schedule."""
 
-    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="SGD has momentum 0.9.")
+    optimizer: Literal["adamw", "sgd", "lars"] = Field(
+        "adamw", description="SGD and LARS have momentum 0.9."
+    )
     lr: float = Field(1e-4, gt=0, description="Peak learning rate of the pretrained layers.")
     head_lr_factor: float = Field(10, gt=0, description="Multiplies the rate of new layers.")
     bias_lr_factor: float = Field(1, gt=0, description="Multiplies the rate of biases.")

@@ -14,7 +14,7 @@ BENCHMARKS = "shiftbench.datasets"
 _NOUNS = {PLUGINS: "plugin", TASKS: "task", BENCHMARKS: "benchmark"}
 
 # For install hints only: the folders under plugins/ that each method needs.
-FIRST_PARTY = {"oshot": ("oshot",)}
+FIRST_PARTY = {"cow": ("cow",), "ood": ("ood",), "oshot": ("oshot",)}
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from torch import nn
 
 from shiftbench.data import ShiftDataModule
-from shiftbench.engine.context import StageContext
+from shiftbench.engine.context import INIT, StageContext
 from shiftbench.tasks import ShiftModule
 
-__all__ = ["Compute", "Fit", "Stage", "StageContext"]
+__all__ = ["INIT", "Compute", "Fit", "Stage", "StageContext"]
 
 
 @dataclass(frozen=True, kw_only=True)

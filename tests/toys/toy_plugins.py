@@ -20,7 +20,7 @@ from shiftbench.tasks import (
     ClassificationDataModule,
     ClassificationModule,
     DemoData,
-    EpisodeDataModule,
+    EpisodeImages,
     OODModule,
     OpenWorldModule,
     Scores,
@@ -151,7 +151,7 @@ class NearestColour(OpenWorldModule):
 
 def _episode(classes, context):
     module = context.create(NearestColour)
-    images = EpisodeDataModule(context.source, classes, [], 2, 0).images
+    images = EpisodeImages(context.source, classes)
     batch = images.load(range(len(images)))
     for label in batch.labels.unique():
         module.colours[label] = _colour(batch.images[batch.labels == label]).mean(0)

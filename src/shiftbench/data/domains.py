@@ -51,6 +51,11 @@ class Domains:
         else:
             self._named = self._in_manifest(root, reading)
 
+    @property
+    def names(self) -> list[str]:
+        """The domains under `--data`."""
+        return list(self._named)
+
     def choose(
         self, source: Sequence[str], target: Sequence[str]
     ) -> tuple[Sequence[str], Sequence[str]]:

@@ -145,7 +145,9 @@ def _scan(data: ShiftData, reading: Reading, skip: bool, *parts: list[Sample]) -
         data.notes.append(f"Skipped {len(data.skipped)} unreadable files or bad boxes.")
 
 
-def _split_source(data: ShiftData, source: list[Sample], config: RunConfig) -> None:
+def _split_source(
+    data: ShiftData, source: list[Sample], config: RunConfig, classes: Sequence[str]
+) -> None:
     source = [sample for sample in source if sample.labelled]
     distinct = splits.without_copies_of(data.target, source)
     if copies := len(source) - len(distinct):
@@ -157,21 +159,26 @@ def _split_source(data: ShiftData, source: list[Sample], config: RunConfig) -> N
         data.notes.append(f"{len(torn)} images have copies under other labels: {some(torn, 3)}.")
     data.train, data.validation = splits.hold_out(distinct, config.val_fraction, config.seed)
     trained = set(chain.from_iterable(sample.class_names for sample in data.train))
-    if missing := [name for name in data.classes if name not in trained]:
+    if missing := [name for name in classes if name not in trained]:
         reason = " Source images that are also in the target are not trained on." if copies else ""
         raise InputError(f"No training image is left for {some(missing)}.{reason}")
 
 
 def prepare_fit(
-    config: RunConfig, task: "Task", datasets: Mapping[str, Any], init_classes: Sequence[str] | None
+    config: RunConfig, task: "Task", datasets: Mapping[str, Any], inherited: Sequence[str]
 ) -> ShiftData:
-    """The data of a fit. With `init_classes`, the model's own, no source is read."""
+    """The data of a fit.
+
+    The `--init` model's classes, if `inherited`, stand in for the source. In a task that adds
+    classes, the source's new ones follow them instead.
+    """
     reading = _reading(config, config.metadata)
     domains = Domains(task, config, datasets, reading)
     source_names, target_names = domains.choose(config.source, config.target)
     source: list[Sample] = []
-    if init_classes is not None:
-        every_class = classes = tuple(init_classes)
+    reads_source = not inherited or task.adds_classes
+    if not reads_source:
+        every_class = classes = tuple(inherited)
     elif not source_names:
         raise InputError("Name the labelled images with --source.")
     else:
@@ -179,7 +186,12 @@ def prepare_fit(
         every_class = distinct_names(chain.from_iterable(sample.class_names for sample in source))
         default = domains.benchmark.known if domains.benchmark and task.rejects else None
         classes = _known_classes(default if config.known is None else config.known, every_class)
-        source = _only(classes, _respell(source, every_class))
+        old = set(map(name_key, inherited))
+        new = [name for name in classes if name_key(name) not in old]
+        if old and not new:
+            raise InputError(f"--init {config.init} already has every class of the source.")
+        source = _only(new, _respell(source, every_class))
+        classes, every_class = (*inherited, *new), distinct_names([*inherited, *every_class])
     store = PixelStore(task.resize(config.image_size))
     data = ShiftData(store, classes, every_class, notes=reading.notes)
     data.target, spare = _read_target(domains, target_names, every_class, reading)
@@ -195,8 +207,8 @@ def prepare_fit(
         raise InputError(f"A source class is named '{UNKNOWN}'. Rename it, or use --known.")
     pool = splits.without_copies_of(data.target, spare) or data.target
     data.unlabelled = [sample.without_labels() for sample in pool]
-    if init_classes is None:
-        _split_source(data, source, config)
+    if reads_source:
+        _split_source(data, source, config, classes[len(inherited) :])
     return data
 
 
@@ -216,7 +228,8 @@ def prepare_target(
         raise InputError("Name the images with --target.")
     data = ShiftData(PixelStore(task.resize(trained.image_size)), tuple(classes))
     if source_classes is None:
-        found = domains.read(names, replace(reading, classes=classes, notes=[], problems=[]))
+        plain = replace(reading, classes=classes, images_only=True, notes=[], problems=[])
+        found = domains.read(names, plain)
         data.target = list({s.path: s.without_labels() for s in found}.values())
     else:
         data.target, _ = _read_target(domains, names, source_classes, reading)

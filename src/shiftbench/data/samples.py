@@ -74,6 +74,7 @@ class Reading:
         classes: The source's class names while a target is read; None while a source is.
         image_root: Where images are, if not beside the file that names them.
         metadata: The manifest columns to read.
+        images_only: No label will be used, so a reader may pass over annotations and splits.
         notes: Decisions that the user should hear of.
         problems: One line for each unusable file or box. They stop the run unless skipped.
     """
@@ -81,5 +82,6 @@ class Reading:
     classes: Sequence[str] | None = None
     image_root: Path | None = None
     metadata: Sequence[str] = ()
+    images_only: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

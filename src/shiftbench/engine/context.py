@@ -16,6 +16,8 @@ from shiftbench.errors import InputError, SettingError
 from shiftbench.runs import WEIGHTS, Run
 from shiftbench.tasks.module import load_weights
 
+INIT = "--init"
+
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 T = TypeVar("T")
 
@@ -85,7 +87,7 @@ class StageContext:
         return place(module, self.world.device)
 
     def weights(self, stage: str) -> dict[str, Tensor]:
-        """The tensors that an earlier stage saved."""
+        """The tensors that an earlier stage saved; or, for `INIT`, those of the `--init` run."""
         return read_weights(self._artifacts[stage])
 
     def embed(self, encoder: nn.Module, images: ImageSet, *, cached: bool = True) -> Tensor:

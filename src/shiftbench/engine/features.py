@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,8 @@ def embed(encoder: nn.Module, images: ImageSet, world: World, *, cached: bool = 
     ]
     unsaved: dict[str, Tensor] = {}
     saved_at = time.monotonic()
-    with interrupts.deferred(), progress_bar("Embedding", len(missing), show=world.is_first) as bar:
+    saving = interrupts.deferred() if store else nullcontext()
+    with saving, progress_bar("Embedding", len(missing), show=world.is_first) as bar:
         for indices, batch in zip(
             requests, batch_loader(images.load, requests, world.device), strict=True
         ):
@@ -95,7 +97,7 @@ def embed(encoder: nn.Module, images: ImageSet, world: World, *, cached: bool = 
             if store and (due or indices is requests[-1] or interrupts.received()):
                 store.add(unsaved)
                 unsaved, saved_at = {}, time.monotonic()
-            interrupts.check()
+                interrupts.check()
     rows = torch.stack([found[images.keys[i]] for i in own]) if own else None
     parts = [(indices, part) for indices, part in world.gather((own, rows)) if part is not None]
     if len(parts) < 2:

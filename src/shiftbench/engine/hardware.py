@@ -10,9 +10,9 @@ import torch
 
 from shiftbench.config import RuntimeOptions
 from shiftbench.errors import InputError
+from shiftbench.nn import has_native_bf16
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_FIRST_BF16_GPU_GENERATION = 8
 
 
 def device_type(options: RuntimeOptions) -> str:
@@ -26,13 +26,6 @@ def device_type(options: RuntimeOptions) -> str:
     if options.devices > torch.cuda.device_count():
         raise InputError(f"--devices {options.devices}: torch sees {torch.cuda.device_count()}.")
     return "cuda"
-
-
-def has_native_bf16(device: torch.device) -> bool:
-    """Whether bf16 is faster than float32 here, rather than emulated."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= _FIRST_BF16_GPU_GENERATION
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def choose_precision(asked: str, device: torch.device) -> str:

@@ -65,7 +65,7 @@ def _start(folder: Path, rank: int, size: int) -> subprocess.Popen[bytes]:
 
 
 def _supervise(ranks: list[subprocess.Popen[bytes]]) -> list[int | None]:
-    """Pass signals on, and wait until all ranks end or one fails. Returns their exit statuses."""
+    """Ask the ranks to save on a signal, and wait until all ranks end or one fails."""
     stopping, deadline = False, float("inf")
     while True:
         statuses = [process.poll() for process in ranks]
@@ -75,7 +75,7 @@ def _supervise(ranks: list[subprocess.Popen[bytes]]) -> list[int | None]:
         if not stopping and (interrupts.received() or stopped):
             stopping, deadline = True, time.monotonic() + _SECONDS_TO_SAVE
             for process in ranks:
-                process.send_signal(interrupts.received() or signal.SIGTERM)
+                process.terminate()
         if any(status and status not in stopped for status in statuses):
             deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_FAILURE)
         time.sleep(_POLL_SECONDS)

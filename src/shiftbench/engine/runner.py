@@ -16,7 +16,7 @@ from shiftbench.blueprint import Blueprint
 from shiftbench.data import ImageSet, Sample
 from shiftbench.data.prepare import ShiftData
 from shiftbench.data.splits import by_domain
-from shiftbench.engine.context import StageContext
+from shiftbench.engine.context import INIT, StageContext
 from shiftbench.engine.predicting import predict_target, predict_validation
 from shiftbench.engine.seeding import derive_seed, reseed
 from shiftbench.engine.tracking import Tracker
@@ -74,6 +74,8 @@ class Runner:
         self._config = job.blueprint.config
         self.stages: list[Stage] = list(resolve_name(job.plugin.stages)(job.blueprint))
         self.artifacts: dict[str, Path] = {}
+        if self._config.init:
+            self.artifacts[INIT] = Run(self._config.init).path / WEIGHTS
         self.records: dict[str, dict[str, Any]] = {}
         names = {stage.name for stage in self.stages if re.fullmatch(r"[\w-]+", stage.name)}
         if not names or len(names) < len(self.stages):
@@ -90,7 +92,7 @@ class Runner:
                 and self._job.plugin.adapts_source_model
                 and self._config.init
             ):
-                self.artifacts[stage.name] = Run(self._config.init).path / WEIGHTS
+                self.artifacts[stage.name] = self.artifacts[INIT]
                 continue
             weights, record = (
                 self._work / f"{stage.name}.{end}" for end in ("safetensors", "json")

@@ -48,6 +48,9 @@ class _Placed(LightningEnvironment):
     def node_rank(self) -> int:
         return self._world.rank // self._world.local_size
 
+    def teardown(self) -> None:
+        """Lightning's would delete WORLD_SIZE, which the script's next run needs."""
+
 
 class _LossScaling(MixedPrecision):
     """float16's loss scaling without Lightning's autocast: backbones do their own."""

@@ -108,6 +108,7 @@ class Training(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, *__: Any) -> None:
         self._module.finished_steps = step = self._module.finished_steps + 1
+        self._module.after_step()
         terms = {name: value.detach() for name, value in (outputs or {}).items()}
         # The total goes last, so that an error names the term that caused it.
         self._unchecked.append((step, dict(sorted(terms.items(), key=lambda t: t[0] == "loss"))))

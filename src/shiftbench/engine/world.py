@@ -1,10 +1,12 @@
 """The processes of a run, and what they tell each other."""
 
+import atexit
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -123,9 +125,11 @@ def joined(options: RuntimeOptions, placement: Placement | None) -> Iterator[Wor
     if device_type(options.model_copy(update={"devices": local_size})) == "cuda":
         device = torch.device("cuda", local_rank)
         torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, rendezvous, _PATIENCE, size, rank)
-    group = dist.new_group(backend="gloo", timeout=_PATIENCE) if backend == "nccl" else None
+    if not dist.is_initialized():  # A script's later runs share the group of its first.
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, rendezvous, _PATIENCE, size, rank)
+        atexit.register(dist.destroy_process_group)
+    group = None if dist.get_backend() == "gloo" else _message_group()
     try:
         yield World(device, rank, size, local_rank, local_size, group)
     except RuntimeError as error:
@@ -134,8 +138,11 @@ def joined(options: RuntimeOptions, placement: Placement | None) -> Iterator[Wor
                 f"Rank {rank} lost another rank. The same command resumes a fit."
             ) from error
         raise
-    finally:
-        dist.destroy_process_group()
+
+
+@cache
+def _message_group() -> Any:
+    return dist.new_group(backend="gloo", timeout=_PATIENCE)
 
 
 class RankLost(TrainingError):

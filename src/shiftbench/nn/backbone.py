@@ -17,6 +17,14 @@ from shiftbench.nn.augment import to_float
 
 _FINEST_DETECTION_STRIDE = 14  # Admits stride 16, and transformers with 14-pixel patches.
 _STEM_STRIDE = 4
+_FIRST_BF16_GPU_GENERATION = 8
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Whether bf16 is faster than float32 here, rather than emulated."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= _FIRST_BF16_GPU_GENERATION
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -8,8 +8,16 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 
+from shiftbench.nn.lars import LARS
 from shiftbench.recipes import OptimizerConfig
+
+_OPTIMIZERS: dict[str, Any] = {
+    "adamw": partial(torch.optim.AdamW, fused=True),
+    "sgd": partial(torch.optim.SGD, momentum=0.9, fused=True),
+    "lars": LARS,
+}
 
 
 def rate_factor(step: int, steps: int, config: OptimizerConfig) -> float:
@@ -20,13 +28,6 @@ def rate_factor(step: int, steps: int, config: OptimizerConfig) -> float:
     if config.schedule == "cosine":
         return (1 + math.cos(math.pi * (step - warmup) / max(steps - warmup, 1))) / 2
     return 0.1 if config.schedule == "step" and step >= round(config.drop_at * steps) else 1.0
-
-
-def with_schedule(optimizer: torch.optim.Optimizer, steps: int, config: OptimizerConfig) -> Any:
-    """What `configure_optimizers` returns for an optimiser under the configured schedule."""
-    factor = partial(rate_factor, steps=steps, config=config)
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
 
 def scheduled_optimizer(
@@ -43,6 +44,6 @@ def scheduled_optimizer(
     listed = [
         {"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()
     ]
-    if config.optimizer == "sgd":
-        return with_schedule(torch.optim.SGD(listed, momentum=0.9, fused=True), steps, config)
-    return with_schedule(torch.optim.AdamW(listed, fused=True), steps, config)
+    optimizer = _OPTIMIZERS[config.optimizer](listed)
+    scheduler = LambdaLR(optimizer, lambda step: rate_factor(step, steps, config))
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

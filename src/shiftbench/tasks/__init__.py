@@ -3,9 +3,9 @@
 from shiftbench.tasks.base import DemoData, Scores, Task
 from shiftbench.tasks.classification import ClassificationDataModule, ClassificationModule
 from shiftbench.tasks.detection import DetectionDataModule, DetectionModule, RCNNModule
-from shiftbench.tasks.module import MAIN, Prediction, ShiftModule, Views
-from shiftbench.tasks.open_set import OODModule, OpenSetModule
-from shiftbench.tasks.open_world import EpisodeDataModule, OpenWorldModule
+from shiftbench.tasks.module import MAIN, Prediction, ShiftModule, Views, load_weights
+from shiftbench.tasks.open_set import OODModule, OpenSetModule, threshold_accepting
+from shiftbench.tasks.open_world import EpisodeDataModule, EpisodeImages, Memory, OpenWorldModule
 
 __all__ = [
     "MAIN",
@@ -15,6 +15,8 @@ __all__ = [
     "DetectionDataModule",
     "DetectionModule",
     "EpisodeDataModule",
+    "EpisodeImages",
+    "Memory",
     "OODModule",
     "OpenSetModule",
     "OpenWorldModule",
@@ -24,4 +26,6 @@ __all__ = [
     "ShiftModule",
     "Task",
     "Views",
+    "load_weights",
+    "threshold_accepting",
 ]

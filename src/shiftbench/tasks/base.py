@@ -38,6 +38,7 @@ class Task(ABC):
         columns: The columns of `predictions.csv` after `path`.
         labels_hint: Tells a user whose source has no labels what is expected.
         rejects: Whether models may answer `unknown`.
+        adds_classes: Whether the source's classes join those of the `--init` run, and come after.
         image_set: Turns samples into batches.
         predict_batch_size: Images predicted together.
     """
@@ -47,6 +48,7 @@ class Task(ABC):
     columns: ClassVar[tuple[str, ...]] = ("prediction", "score")
     labels_hint: ClassVar[str] = ""
     rejects: ClassVar[bool] = False
+    adds_classes: ClassVar[bool] = False
     has_boxes: ClassVar[bool] = False
     fewest_classes: ClassVar[int] = 0
     image_set: ClassVar[type[ImageSet]] = ImageSet

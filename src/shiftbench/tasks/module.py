@@ -63,6 +63,9 @@ class ShiftModule(LightningModule, ABC):
         parts = {name: term.detach() for name, term in terms.items() if len(terms) > 1}
         return {**parts, "loss": torch.stack(list(terms.values())).sum()}
 
+    def after_step(self) -> None:
+        """Runs on every rank after each update. Set `trainer.should_stop` to end the stage."""
+
     @abstractmethod
     def predict(self, batch: Any) -> list[Prediction]:
         """Predict without changing any state. Called in evaluation mode, without gradients."""

@@ -73,6 +73,7 @@ class OODModule(ShiftModule):
         return {
             name if place else MAIN: open_set_predictions(*recognised[name], self.thresholds[place])
             for place, name in enumerate(self.scorer_names)
+            if name in recognised
         }
 
     def predict(self, batch: Batch) -> list[Prediction]:

@@ -1,13 +1,14 @@
 """Open-world recognition: classes arrive in episodes, and the rest are rejected."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, ImageSet, StreamDataModule
+from shiftbench.data import BalancedSampler, Batch, ImageSet, StreamDataModule
 from shiftbench.tasks.open_set import OpenSetModule, OpenSetTask
 
 
@@ -29,33 +30,51 @@ class OpenWorldModule(OpenSetModule):
         return closest, scores
 
 
+class Memory(NamedTuple):
+    """Images of earlier episodes, kept as uint8 pixels (M, 3, S, S), and their classes (M,)."""
+
+    images: Tensor
+    labels: Tensor
+
+
+class EpisodeImages(ImageSet):
+    """All that an episode may see: the source images of its own classes, then the memory."""
+
+    def __init__(self, source: ImageSet, classes: Iterable[int], memory: Memory | None = None):
+        chosen = torch.isin(source.labels, torch.tensor(list(classes))).nonzero().flatten()
+        self._own = own = source.subset(chosen.tolist())
+        super().__init__(own._samples, own.classes, own._store)
+        self._memory = memory or Memory(torch.empty(0), own.labels[:0])
+        self.labels = torch.cat([own.labels, self._memory.labels])
+        self.keys = [*own.keys, *(f"memory-{place}" for place in range(len(self._memory.labels)))]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def load(self, indices: Sequence[int]) -> Batch:
+        """These images. The memory keeps neither domains nor metadata, so a batch has none."""
+        count = len(self._own)
+        images = [
+            self._own.load([i]).images[0] if i < count else self._memory.images[i - count]
+            for i in indices
+        ]
+        places = torch.tensor(indices)
+        nothing = torch.empty(len(places), 0)
+        return Batch(
+            torch.stack(images), self.labels[places], torch.zeros_like(places), places, nothing
+        )
+
+
 class EpisodeDataModule(StreamDataModule):
-    """Class-balanced batches of an episode's own classes and a memory of earlier images.
+    """Batches with `per_class` images, over all ranks, of every class that an episode can see."""
 
-    Args:
-        classes: The indices of the episode's classes.
-        memory: The positions in `source` of the remembered images.
-        per_class: Images of each class in a batch, over all ranks.
-
-    Attributes:
-        images: All that the episode may see.
-    """
-
-    def __init__(
-        self,
-        source: ImageSet,
-        classes: Sequence[int],
-        memory: Sequence[int],
-        per_class: int,
-        seed: int,
-    ) -> None:
-        own = torch.isin(source.labels, torch.tensor(classes)).nonzero().flatten().tolist()
-        self.images = source.subset(sorted({*own, *memory}))
-        size = per_class * len(self.images.labels.unique())
-        super().__init__((self.images, BalancedSampler(self.images.labels, size, seed)))
+    def __init__(self, images: EpisodeImages, per_class: int, seed: int) -> None:
+        size = per_class * len(images.labels.unique())
+        super().__init__((images, BalancedSampler(images.labels, size, seed)))
 
 
 class OpenWorldTask(OpenSetTask):
     """Scored like an open set, over images rather than classes."""
 
     headline = "owr_h"
+    adds_classes = True

@@ -107,9 +107,8 @@ def _apply(
             data = prepare_target(options, config, task, datasets, run.classes, source_classes)
         backbone = BackboneSpec(**run.record["backbone"])
         precision = choose_precision(options.precision, world.device)
-        blueprint = Blueprint(
-            config, run.classes, tuple(run.record["domains"]), backbone, precision
-        )
+        source = tuple(run.record["domains"]), run.record["images"]["train"]
+        blueprint = Blueprint(config, run.classes, *source, backbone, precision)
         job = Job(plugin, task, blueprint, data)
         views = on_every_rank(partial(_predict, job, run.path.absolute() / WEIGHTS), options, world)
     return job, views, world.is_first

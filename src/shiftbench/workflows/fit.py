@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from shiftbench import registry
@@ -91,13 +92,14 @@ def _plan(config: RunConfig, datasets: dict[str, Any], world: World) -> Job:
         demo = task.demo()
         paths = {"source": tuple(map(str, demo.source)), "target": tuple(map(str, demo.target))}
         located = config.model_copy(update={**paths, "known": config.known or demo.known})
-    init_classes = start.classes if start and plugin.adapts_source_model else None
-    data = prepare_fit(located, task, datasets, init_classes)
+    inherits = plugin.adapts_source_model or task.adds_classes
+    data = prepare_fit(located, task, datasets, start.classes if start and inherits else ())
     if not data.target and plugin.setting not in ("source-only", "one-image"):
         raise InputError(f"The plugin '{config.plugin}' adapts to a target. Name it with --target.")
     domains = tuple(sorted({sample.domain for sample in data.train}))
     precision = choose_precision(config.precision, world.device)
-    return Job(plugin, task, Blueprint(config, data.classes, domains, backbone, precision), data)
+    blueprint = Blueprint(config, data.classes, domains, len(data.train), backbone, precision)
+    return Job(plugin, task, blueprint, data)
 
 
 def _backbone(name: str) -> BackboneSpec:
@@ -157,6 +159,9 @@ def _stage_metrics(job: Job, runner: Runner, work: Path, world: World) -> dict[s
             metrics |= prefixed(
                 stage.score_as, job.task.score(truth, found, job.data.classes).metrics
             )
+    episodes = [f"{s.score_as}_{job.task.headline}" for s in runner.stages if s.learned]
+    if episodes and all(name in metrics for name in episodes):
+        metrics[f"episode_mean_{job.task.headline}"] = fmean(metrics[name] for name in episodes)
     for record in runner.records.values():
         metrics |= prefixed("source_val", record.get("validation", {}))
     return metrics

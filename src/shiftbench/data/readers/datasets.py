@@ -1,5 +1,6 @@
 """Any `torch.utils.data.Dataset`, from Python."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from shiftbench.data.samples import Box, Sample
 from shiftbench.errors import InputError
 
 _ROUNDING_SLACK = 1e-3
+# Decoding runs in threads, and a dataset may share one file handle among its items.
+_ONE_READER = threading.Lock()
 
 
 def _to_image(value: Any) -> Image.Image:
@@ -45,7 +48,10 @@ def _unpack(item: Any) -> tuple[Any, Any]:
 
 
 def _open(items: Any, index: int) -> Image.Image:
-    return _to_image(_unpack(items[index])[0])
+    with _ONE_READER:
+        image = _to_image(_unpack(items[index])[0])
+        image.load()
+    return image
 
 
 def _class_name(label: Any, classes: Sequence[str] | None) -> str | None:

@@ -83,6 +83,8 @@ def _yolo_files(files: _Files, names: dict[int, str]) -> _Files:
 
 def _read_folder(root: Path, reading: Reading) -> list[Sample]:
     files = list(walk(root))
+    if reading.images_only:
+        return [Sample(path) for _, path in _images_for(root, files, reading, annotated=False)]
     names = next(filter(None, (read_names(path) for parts, path in files if len(parts) < 2)), {})
     voc = [entry for entry in files if suffix_of(entry[1]) == ".xml"]
     yolo = [] if child(root, "ImageSets") else _yolo_files(files, names)
