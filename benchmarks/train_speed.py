@@ -38,7 +38,6 @@ def plain_loop(folder: str, steps: int) -> None:
     images = datasets.ImageFolder(folder, augment)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = timm.create_model(BACKBONE, pretrained=True, num_classes=len(images.classes)).to(device)
-    model.eval()  # Frozen batch-norm statistics, as in DomainBed's published runs and in `erm`.
     optimizer = torch.optim.Adam(model.parameters(), 5e-5)
     # Extra batches keep the workers busy to the end, as they would be in a long run.
     sampler = RandomSampler(images, replacement=True, num_samples=2 * steps * BATCH)

@@ -122,7 +122,7 @@ def test_a_batch_that_does_not_divide_is_refused(toys, colours):
 
 @pytest.mark.gpu(count=2)
 def test_batch_norm_is_synchronised_on_gpus(tiny):
-    still = {"min_area": 1, "flip": False, "jitter": 0, "hue": 0, "grey": 0, "freeze_bn": False}
+    still = {"min_area": 1, "flip": False, "jitter": 0, "hue": 0, "grey": 0}
     options = tiny | {"steps": 1, "precision": 32, "accelerator": "gpu", "method": still}
     one, two = (weights(shiftbench.fit("erm", **options, devices=n)) for n in (1, 2))
     name = "encoder.net.bn1.running_var"

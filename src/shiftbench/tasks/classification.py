@@ -38,10 +38,10 @@ class ClassificationModule(ShiftModule):
     def forward(self, images: Tensor) -> Tensor:
         """Logits (N, classes) of images (N, 3, S, S), uint8 or in 0..1."""
 
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
         """The usual loss, which also feeds the training accuracy curve."""
         self.curves["accuracy"].update(logits.argmax(1), labels)  # type: ignore[operator]
-        return F.cross_entropy(logits, labels)
+        return F.cross_entropy(logits, labels, label_smoothing=smoothing)
 
     def predict(self, batch: Batch) -> list[Prediction]:
         return self.decide(self(batch.images))

@@ -34,7 +34,8 @@ class ERMModule(ClassificationModule):
         return self.head(self.encoder(images))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"class": self.cross_entropy(self(self.augment(batch.images)), batch.labels)}
+        logits = self(self.augment(batch.images))
+        return {"class": self.cross_entropy(logits, batch.labels, self.blueprint.method.smoothing)}
 
     def configure_optimizers(self) -> Any:
         pretrained = self.encoder.parameters()
