@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
 
 def _text(value: Any) -> Any:
@@ -29,6 +29,10 @@ DATA_OPTIONS = ("source", "target", "data", "benchmark")
 
 PathText = Annotated[str | None, BeforeValidator(_text)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+AbsolutePath = Annotated[
+    str, BeforeValidator(_text), AfterValidator(lambda p: os.path.abspath(os.path.expanduser(p)))
+]
+AbsolutePaths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_texts)]
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
 

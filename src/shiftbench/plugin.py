@@ -28,6 +28,9 @@ class Plugin:
         presets: Options that replace the defaults, shaped like a YAML configuration, under
             `fast`, `paper` and `demo`. `demo` applies on top of the others on the demo data.
         in_demo: Whether `shiftbench demo`, which aims at two minutes in all, runs this method.
+        auxiliary: The name of an option that holds paths of more labelled images, of any classes.
+            Without paths they are the source's classes outside `--known`, or else the known ones;
+            or nothing, if `--init` is a run that had some.
     """
 
     api_version: int
@@ -39,6 +42,7 @@ class Plugin:
     config: type[MethodConfig] = MethodConfig
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     in_demo: bool = False
+    auxiliary: str | None = None
 
     def __post_init__(self) -> None:
         if self.api_version != API_VERSION:

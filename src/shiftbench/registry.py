@@ -14,7 +14,13 @@ BENCHMARKS = "shiftbench.datasets"
 _NOUNS = {PLUGINS: "plugin", TASKS: "task", BENCHMARKS: "benchmark"}
 
 # For install hints only: the folders under plugins/ that each method needs.
-FIRST_PARTY = {"cow": ("cow",), "ood": ("ood",), "oshot": ("oshot",)}
+FIRST_PARTY = {
+    "cow": ("cow",),
+    "hymos": ("style", "hymos"),
+    "ood": ("ood",),
+    "oshot": ("oshot",),
+    "resend": ("resend",),
+}
 
 
 @dataclass(frozen=True)

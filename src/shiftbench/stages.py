@@ -22,12 +22,14 @@ class Stage:
             source. It never sees the target, and `--init` takes its place.
         score_as: Also score this stage's model on the target, with this prefix on the metrics.
         learned: With `score_as`, the classes learned so far. Later ones are left out of its test.
+        keep: Leave this stage's weights in the run folder too, as `NAME.safetensors`.
     """
 
     name: str
     trains_source_model: bool = False
     score_as: str | None = None
     learned: Sequence[str] | None = None
+    keep: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

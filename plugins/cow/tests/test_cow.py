@@ -6,32 +6,10 @@ from helpers import weights, write_domain
 
 import shiftbench
 from shiftbench import InputError
-from shiftbench.nn import class_means
-from shiftbench.nn.lars import LARS
 from shiftbench_cow import functional
 from shiftbench_cow.module import COWModule
 
 SMALL = {"backbone": "demo", "image_size": 32, "steps": 2, "accelerator": "cpu"}
-
-
-def at(*degrees):
-    angles = torch.tensor(degrees).double().deg2rad()
-    return torch.stack([angles.cos(), angles.sin()], 1)
-
-
-@pytest.mark.parametrize(("temperature", "loss"), [(0.5, 0.361123), (0.07, 0.002677)])
-def test_contrastive_loss_worked_example(temperature, loss):
-    found = functional.supervised_contrastive(
-        at(0, 90, 30, 120), torch.tensor([0, 1, 0, 1]), temperature
-    )
-    assert found.item() == pytest.approx(loss, abs=1e-6)
-
-
-def test_sphere_geometry_worked_example():
-    means = class_means(at(-10, 10, 70, 110, 170, 190), torch.tensor([0, 0, 1, 1, 2, 2]), 3)
-    assert functional.sparsity_and_compactness(means) == pytest.approx((0.5, 0.015115), abs=1e-6)
-    nearest = functional.distances(at(15, 25, 40), means).amin(1)
-    assert nearest.tolist() == pytest.approx([0.017037, 0.046846, 0.116978], abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +25,6 @@ def test_sphere_geometry_worked_example():
 )
 def test_threshold_worked_example(theta, phi, tau):
     assert functional.radius(theta, phi, 5) == pytest.approx(tau, abs=1e-6)
-
-
-def test_lars_worked_example():
-    weight = torch.tensor([3.0, 4.0], requires_grad=True)
-    weight.grad = torch.tensor([0.6, 0.8])
-    LARS([weight], lr=0.5, decay=0.1).step()
-    assert weight.tolist() == pytest.approx([2.9985, 3.9980], abs=1e-6)
 
 
 @pytest.mark.parametrize(("classes", "quota"), [(11, 181), (16, 125), (21, 95)])

@@ -28,6 +28,8 @@ class ShiftData:
         source_classes: Every class of the source, known or not.
         target: The images to predict, with their labels for the scorer.
         unlabelled: The target images that a method may adapt to, without labels.
+        auxiliary: Labelled images of any classes, for a plugin that asks for them.
+        auxiliary_classes: Their classes, and those that the `--init` run had.
         skipped: One line for each file or box that `--skip-unreadable` passed over.
     """
 
@@ -38,13 +40,15 @@ class ShiftData:
     validation: list[Sample] = field(default_factory=list)
     target: list[Sample] = field(default_factory=list)
     unlabelled: list[Sample] = field(default_factory=list)
+    auxiliary: list[Sample] = field(default_factory=list)
+    auxiliary_classes: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     def fingerprint(self) -> str:
         """A hash of every image's content, label and role."""
         state = hashlib.sha256(repr(self.classes).encode())
-        for part in (self.train, self.validation, self.target, self.unlabelled):
+        for part in (self.train, self.validation, self.target, self.unlabelled, self.auxiliary):
             state.update(b"|")
             for s in part:
                 state.update(repr((s.key, s.domain, s.label, s.boxes, s.metadata)).encode())
@@ -164,18 +168,37 @@ def _split_source(
         raise InputError(f"No training image is left for {some(missing)}.{reason}")
 
 
+def _settle_auxiliary(data: ShiftData, found: Sequence[Sample]) -> None:
+    """Images that are scored or held out are not trained on here either."""
+    labelled = [sample for sample in found if sample.labelled]
+    data.auxiliary = splits.without_copies_of([*data.target, *data.validation], labelled)
+    if copies := len(labelled) - len(data.auxiliary):
+        data.notes.append(f"{copies} auxiliary images are also scored, and not trained on.")
+    data.auxiliary_classes = distinct_names(sample.label or "" for sample in data.auxiliary)
+
+
 def prepare_fit(
-    config: RunConfig, task: "Task", datasets: Mapping[str, Any], inherited: Sequence[str]
+    config: RunConfig,
+    task: "Task",
+    datasets: Mapping[str, Any],
+    inherited: Sequence[str],
+    auxiliary: Sequence[str] | None = None,
 ) -> ShiftData:
     """The data of a fit.
 
     The `--init` model's classes, if `inherited`, stand in for the source. In a task that adds
-    classes, the source's new ones follow them instead.
+    classes, the source's new ones follow them instead. `auxiliary` is None unless the plugin
+    needs such images; then it has their paths, if the user named any.
     """
     reading = _reading(config, config.metadata)
     domains = Domains(task, config, datasets, reading)
     source_names, target_names = domains.choose(config.source, config.target)
     source: list[Sample] = []
+    extra: list[Sample] = []
+    if auxiliary:
+        plain = replace(reading, metadata=())
+        found = Domains(task, DataOptions(), {}, plain).read(auxiliary, plain)
+        extra = _respell(_trainable(found, task, reading.notes), ())
     reads_source = not inherited or task.adds_classes
     if not reads_source:
         every_class = classes = tuple(inherited)
@@ -190,12 +213,15 @@ def prepare_fit(
         new = [name for name in classes if name_key(name) not in old]
         if old and not new:
             raise InputError(f"--init {config.init} already has every class of the source.")
-        source = _only(new, _respell(source, every_class))
+        source = _respell(source, every_class)
+        if auxiliary is not None and not auxiliary and len(every_class) - len(classes) > 1:
+            extra = _only([name for name in every_class if name not in classes], source)
+        source = _only(new, source)
         classes, every_class = (*inherited, *new), distinct_names([*inherited, *every_class])
     store = PixelStore(task.resize(config.image_size))
     data = ShiftData(store, classes, every_class, notes=reading.notes)
     data.target, spare = _read_target(domains, target_names, every_class, reading)
-    _scan(data, reading, config.skip_unreadable, source, data.target, spare)
+    _scan(data, reading, config.skip_unreadable, source, data.target, spare, extra)
     if target_names and not data.target:
         raise InputError("No target image is readable.")
     if len(classes) < task.fewest_classes:
@@ -209,6 +235,8 @@ def prepare_fit(
     data.unlabelled = [sample.without_labels() for sample in pool]
     if reads_source:
         _split_source(data, source, config, classes[len(inherited) :])
+    if auxiliary is not None:
+        _settle_auxiliary(data, extra if extra or auxiliary else data.train)
     return data
 
 

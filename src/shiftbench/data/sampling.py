@@ -3,6 +3,7 @@
 That makes a resumed run equal an unbroken one, and N ranks see the batches that one would.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -15,6 +16,18 @@ class Sampler(Protocol):
 
     def __call__(self, step: int) -> Sequence[int]:
         """The global batch. Ranks take equal consecutive shares of it."""
+
+
+def shareable(per_class: int, classes: int, ranks: int) -> int:
+    """The least count from `per_class` on at which a batch of every class divides among ranks."""
+    unit = ranks // math.gcd(ranks, classes)
+    return math.ceil(per_class / unit) * unit
+
+
+def grouped(groups: Tensor) -> list[np.ndarray]:
+    """The positions of each value that occurs in `groups` (N,), by rising value."""
+    order = np.argsort(groups.numpy(), kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups.numpy()[order])) + 1)
 
 
 class _Shuffled:
@@ -44,9 +57,8 @@ class BalancedSampler:
     """
 
     def __init__(self, groups: Tensor, batch_size: int, seed: int) -> None:
-        order = np.argsort(groups.numpy(), kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(groups.numpy()[order])) + 1)
-        self._groups = [_Shuffled(items, (seed, place)) for place, items in enumerate(members)]
+        members = enumerate(grouped(groups))
+        self._groups = [_Shuffled(items, (seed, place)) for place, items in members]
         self._batch_size = batch_size
 
     def __call__(self, step: int) -> list[int]:

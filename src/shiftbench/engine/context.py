@@ -1,6 +1,6 @@
 """What a stage can reach. The plugin's setting decides which data is in it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -30,6 +30,8 @@ class StageContext:
         seed: This stage's own seed, equal on every rank.
         notes: Append what the user should be told; it reaches the terminal and the report.
         validation_figures: Where a `Compute` stage puts what it measured on `validation`.
+        figures: Any other measurements, which join the run's metrics under their names.
+        pictures: Rows of images (N, 3, S, S) for the report, under their title.
     """
 
     blueprint: Blueprint
@@ -39,10 +41,13 @@ class StageContext:
     _artifacts: Mapping[str, Path]
     _source: ImageSet | None = None
     _validation: ImageSet | None = None
+    _auxiliary: ImageSet | None = None
     _target: ImageSet | None = None
     _target_metadata: Mapping[str, tuple[float, ...]] | None = None
     notes: list[str] = field(default_factory=list)
     validation_figures: dict[str, float] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)
+    pictures: dict[str, Sequence[Tensor]] = field(default_factory=dict)
 
     def _allowed(self, value: T | None, what: str) -> T:
         if value is None:
@@ -63,6 +68,11 @@ class StageContext:
         return self._allowed(self._validation, "source images")
 
     @property
+    def auxiliary(self) -> ImageSet:
+        """Labelled images with classes of their own, if the plugin declares `auxiliary`."""
+        return self._allowed(self._auxiliary, "auxiliary images")
+
+    @property
     def target(self) -> ImageSet:
         """Target images, without labels."""
         return self._allowed(self._target, "target images")
@@ -80,10 +90,13 @@ class StageContext:
         _start_from(Run(self.blueprint.config.init), module, self.blueprint)
         return place(module, self.world.device)
 
-    def restore(self, stage: str, model: Callable[[Blueprint], ModuleT]) -> ModuleT:
-        """The module that an earlier stage saved."""
+    def restore(
+        self, stage: str, model: Callable[[Blueprint], ModuleT], run: str | None = None
+    ) -> ModuleT:
+        """The module that an earlier stage saved, or that a stage of another `run` kept."""
         module = model(replace(self.blueprint, pretrained=False))
-        load_weights(module, self.weights(stage))
+        kept = read_weights(Path(run, f"{stage}.safetensors")) if run else None
+        load_weights(module, kept or self.weights(stage))
         return place(module, self.world.device)
 
     def weights(self, stage: str) -> dict[str, Tensor]:

@@ -71,13 +71,15 @@ def embed(encoder: nn.Module, images: ImageSet, world: World, *, cached: bool = 
 
     Args:
         encoder: Takes uint8 batches. It is moved to the device and left in evaluation mode.
-        cached: Use the feature cache. Turn it off for weights that will not be met again.
+        cached: Use the feature cache. Turn it off for weights that will not be met again, and
+            for an encoder that draws random numbers.
     """
     place(encoder, world.device).eval()
     store = _FeatureCache(encoder, images, world.device) if cached else None
     own = [i for batch in world.batches(len(images), _BATCH_SIZE) for i in batch]
-    found = store.find({images.keys[i] for i in own}) if store else {}
-    missing = [i for i in own if images.keys[i] not in found]
+    keys = images.keys if store else list(map(str, range(len(images))))
+    found = store.find({keys[i] for i in own}) if store else {}
+    missing = [i for i in own if keys[i] not in found]
     requests: Sequence[list[int]] = [
         missing[start : start + _BATCH_SIZE] for start in range(0, len(missing), _BATCH_SIZE)
     ]
@@ -89,7 +91,7 @@ def embed(encoder: nn.Module, images: ImageSet, world: World, *, cached: bool = 
             requests, batch_loader(images.load, requests, world.device), strict=True
         ):
             features = encoder(batch.images.to(world.device, non_blocking=True)).cpu()
-            new = dict(zip((images.keys[i] for i in indices), features, strict=True))
+            new = dict(zip((keys[i] for i in indices), features, strict=True))
             found |= new
             unsaved |= new
             bar.update(len(indices))
@@ -98,7 +100,7 @@ def embed(encoder: nn.Module, images: ImageSet, world: World, *, cached: bool = 
                 store.add(unsaved)
                 unsaved, saved_at = {}, time.monotonic()
                 interrupts.check()
-    rows = torch.stack([found[images.keys[i]] for i in own]) if own else None
+    rows = torch.stack([found[keys[i]] for i in own]) if own else None
     parts = [(indices, part) for indices, part in world.gather((own, rows)) if part is not None]
     if len(parts) < 2:
         return parts[0][1] if parts else torch.empty(0)

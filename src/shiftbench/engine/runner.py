@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from shiftbench.engine.world import World
 from shiftbench.errors import InputError, ShiftbenchError
 from shiftbench.files import read_json, write_json
 from shiftbench.plugin import Plugin
+from shiftbench.report.pictures import grid_uri
 from shiftbench.runs import WEIGHTS, WORK, Run
 from shiftbench.stages import Compute, Fit, Stage
 from shiftbench.tasks import ShiftModule, Task, Views
@@ -66,7 +67,8 @@ class Runner:
 
     Attributes:
         artifacts: The weights file of each finished stage.
-        records: Each finished stage's `seconds`, `notes`, and selected `step` and `validation`.
+        records: Each finished stage's `seconds`, `notes`, `figures` and `pictures`, and its
+            selected `step` and `validation`.
     """
 
     def __init__(self, job: Job, folder: Path, world: World, tracker: Tracker) -> None:
@@ -120,7 +122,9 @@ class Runner:
         if self._world.is_first:
             write_weights(weights_path, weights)
             seconds = round(time.monotonic() - started, 2)
-            write_json(record_path, {**record, "seconds": seconds, "notes": context.notes})
+            record |= {"seconds": seconds, "notes": context.notes, "figures": context.figures}
+            pictures = {title: grid_uri(rows) for title, rows in context.pictures.items()}
+            write_json(record_path, {**record, "pictures": pictures})
             checkpoint.unlink(missing_ok=True)
 
     def _fit(
@@ -131,10 +135,6 @@ class Runner:
         if select and data.validation is not None and not len(data.validation):
             context.notes.append("No source image is held out, so the last weights are kept.")
 
-        def on_row(row: Mapping[str, Any]) -> None:
-            self._tracker.stages[stage.name] = training.rows
-            self._tracker.log(row)
-
         training = Training(
             stage.name,
             module,
@@ -143,8 +143,9 @@ class Runner:
             checkpoint,
             partial(self._validate, data.validation) if data.validation else None,
             self._job.task.selection_metric if select else None,
-            on_row,
+            self._tracker.log,
         )
+        self._tracker.stages[stage.name] = training.rows
         return training.run(data), {"rows": training.rows, **training.selected}
 
     def _validate(self, images: ImageSet, module: ShiftModule) -> dict[str, float]:
@@ -160,6 +161,9 @@ class Runner:
         if stage.trains_source_model or not job.plugin.adapts_source_model:
             context._source = job.images(job.data.train)
             context._validation = job.images(job.data.validation)
+            if job.plugin.auxiliary:
+                classes = sorted({sample.label for sample in job.data.auxiliary if sample.label})
+                context._auxiliary = job.task.image_set(job.data.auxiliary, classes, job.data.store)
         if setting in ("unlabelled-target", "source-free") and not stage.trains_source_model:
             context._target = job.images(job.data.unlabelled)
         if setting == "metadata":

@@ -220,5 +220,5 @@ class Training(Callback):
         self._module.finished_steps, self._steps = state["step"], state["steps"]
         self._validation_steps.add(self._steps)
         self._optimisation, self._validated_step = state["optimisation"], state["validated_step"]
-        self.rows, self.selected = state["rows"], state["selected"]
+        self.rows[:], self.selected = state["rows"], state["selected"]
         self._best_weights = state["best_weights"]

@@ -31,9 +31,16 @@ def rate_factor(step: int, steps: int, config: OptimizerConfig) -> float:
 
 
 def scheduled_optimizer(
-    module: nn.Module, pretrained: Iterable[nn.Parameter], steps: int, config: OptimizerConfig
+    module: nn.Module,
+    pretrained: Iterable[nn.Parameter],
+    steps: int,
+    config: OptimizerConfig,
+    first_step: int = 0,
 ) -> Any:
-    """What `configure_optimizers` returns. Parameters not in `pretrained` get the head's rate."""
+    """What `configure_optimizers` returns. Parameters not in `pretrained` get the head's rate.
+
+    A schedule of `steps` that spans several stages goes on from `first_step`.
+    """
     slow = set(pretrained)
     groups = defaultdict(list)
     for name, parameter in module.named_parameters():
@@ -45,5 +52,5 @@ def scheduled_optimizer(
         {"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()
     ]
     optimizer = _OPTIMIZERS[config.optimizer](listed)
-    scheduler = LambdaLR(optimizer, lambda step: rate_factor(step, steps, config))
+    scheduler = LambdaLR(optimizer, lambda step: rate_factor(first_step + step, steps, config))
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

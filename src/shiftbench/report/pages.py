@@ -1,27 +1,19 @@
 """Filling the templates. Jinja escapes every value, so users' text stays text."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
 from shiftbench.files import write_text
 from shiftbench.report import charts
 from shiftbench.report.examples import Example
+from shiftbench.report.pictures import data_uri
 from shiftbench.runs import flatten
 
 if TYPE_CHECKING:
     from shiftbench.workflows.results import Results
-
-
-def _data_uri(image: Image.Image) -> str:
-    content = io.BytesIO()
-    image.save(content, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
 
 
 def _figure(value: Any) -> str:
@@ -32,7 +24,7 @@ def _write(folder: Path, template: str, **values: Any) -> Path:
     environment = Environment(
         loader=PackageLoader("shiftbench.report"), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters.update(data_uri=_data_uri, figure=_figure)
+    environment.filters.update(data_uri=data_uri, figure=_figure)
     write_text(folder / "report.html", environment.get_template(template).render(values))
     return folder / "report.html"
 
@@ -44,6 +36,7 @@ def write_report(
     results: "Results",
     curves: Sequence[Mapping[str, Any]],
     examples: Sequence[Example],
+    pictures: Mapping[str, str] | None = None,
 ) -> Path:
     """The page of one run, or of one evaluation of it."""
     metrics = results.metrics
@@ -57,6 +50,7 @@ def write_report(
         charts=charts.charts(curves),
         frame=charts,
         examples=examples,
+        pictures=pictures or {},
     )
 
 

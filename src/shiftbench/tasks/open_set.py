@@ -46,8 +46,12 @@ class OpenSetModule(ShiftModule):
     def recognise(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's closest known class (N,) and its familiarity (N,)."""
 
+    def decide(self, closest: Tensor, scores: Tensor) -> list[Prediction]:
+        """Apply the threshold."""
+        return open_set_predictions(closest, scores, self.threshold)
+
     def predict(self, batch: Batch) -> list[Prediction]:
-        return open_set_predictions(*self.recognise(batch.images), self.threshold)
+        return self.decide(*self.recognise(batch.images))
 
 
 class OODModule(ShiftModule):

@@ -38,7 +38,10 @@ class Memory(NamedTuple):
 
 
 class EpisodeImages(ImageSet):
-    """All that an episode may see: the source images of its own classes, then the memory."""
+    """All that an episode may see: the source images of its own classes, then the memory.
+
+    The memory has no content keys, so embed it with `cached=False`.
+    """
 
     def __init__(self, source: ImageSet, classes: Iterable[int], memory: Memory | None = None):
         chosen = torch.isin(source.labels, torch.tensor(list(classes))).nonzero().flatten()
@@ -46,7 +49,6 @@ class EpisodeImages(ImageSet):
         super().__init__(own._samples, own.classes, own._store)
         self._memory = memory or Memory(torch.empty(0), own.labels[:0])
         self.labels = torch.cat([own.labels, self._memory.labels])
-        self.keys = [*own.keys, *(f"memory-{place}" for place in range(len(self._memory.labels)))]
 
     def __len__(self) -> int:
         return len(self.labels)

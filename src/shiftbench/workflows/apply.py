@@ -105,6 +105,7 @@ def _apply(
     with interruptible(), joined(options, launcher_placement()) as world:
         with world.first_rank_first():
             data = prepare_target(options, config, task, datasets, run.classes, source_classes)
+        data.auxiliary_classes = tuple(run.record["auxiliary_classes"])
         backbone = BackboneSpec(**run.record["backbone"])
         precision = choose_precision(options.precision, world.device)
         source = tuple(run.record["domains"]), run.record["images"]["train"]

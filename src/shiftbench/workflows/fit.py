@@ -16,6 +16,7 @@ from typing import Any
 from shiftbench import registry
 from shiftbench.blueprint import Blueprint
 from shiftbench.config import RunConfig
+from shiftbench.data.names import distinct_names
 from shiftbench.data.prepare import prepare_fit
 from shiftbench.engine.hardware import choose_precision, describe_hardware
 from shiftbench.engine.interrupts import interruptible
@@ -93,7 +94,12 @@ def _plan(config: RunConfig, datasets: dict[str, Any], world: World) -> Job:
         paths = {"source": tuple(map(str, demo.source)), "target": tuple(map(str, demo.target))}
         located = config.model_copy(update={**paths, "known": config.known or demo.known})
     inherits = plugin.adapts_source_model or task.adds_classes
-    data = prepare_fit(located, task, datasets, start.classes if start and inherits else ())
+    inherited = start.classes if start and inherits else ()
+    paths_given = getattr(config.method, plugin.auxiliary) if plugin.auxiliary else None
+    earlier = start.record["auxiliary_classes"] if start else []
+    auxiliary = None if earlier and not paths_given else paths_given
+    data = prepare_fit(located, task, datasets, inherited, auxiliary)
+    data.auxiliary_classes = distinct_names([*earlier, *data.auxiliary_classes])
     if not data.target and plugin.setting not in ("source-only", "one-image"):
         raise InputError(f"The plugin '{config.plugin}' adapts to a target. Name it with --target.")
     domains = tuple(sorted({sample.domain for sample in data.train}))
@@ -132,6 +138,7 @@ def _record(job: Job, world: World) -> dict[str, Any]:
         "config": config.identity(),
         "classes": blueprint.classes,
         "source_classes": data.source_classes,
+        "auxiliary_classes": data.auxiliary_classes,
         "domains": blueprint.domains,
         "backbone": asdict(blueprint.backbone),
         "data_fingerprint": digest(data.fingerprint(), _initial_weights(config)),
@@ -163,7 +170,7 @@ def _stage_metrics(job: Job, runner: Runner, work: Path, world: World) -> dict[s
     if episodes and all(name in metrics for name in episodes):
         metrics[f"episode_mean_{job.task.headline}"] = fmean(metrics[name] for name in episodes)
     for record in runner.records.values():
-        metrics |= prefixed("source_val", record.get("validation", {}))
+        metrics |= prefixed("source_val", record.get("validation", {})) | record["figures"]
     return metrics
 
 
@@ -185,6 +192,7 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
         results.notes.extend(
             note for stage in runner.records.values() for note in stage.pop("notes")
         )
+        pictures = dict(p for s in runner.records.values() for p in s.pop("pictures").items())
         seconds = {"predict": time.time() - trained, "total": time.time() - started}
         record = record | {
             "finished": True,
@@ -194,7 +202,9 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
         }
         examples = pick_examples(job.task, job.data, views[MAIN])
         write_bytes(folder / WEIGHTS, weights.read_bytes())
+        for kept in (runner.artifacts[stage.name] for stage in runner.stages if stage.keep):
+            write_bytes(folder / kept.name, kept.read_bytes())
         write_results(folder, job, results)
-        write_report(folder, record, job.task.headline, results, tracker.rows, examples)
+        write_report(folder, record, job.task.headline, results, tracker.rows, examples, pictures)
         tracker.finish(results.metrics, examples)
     write_json(folder / RECORD, record)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shiftbench.data.names import name_key
+from shiftbench.data.prepare import ShiftData
 from shiftbench.engine.runner import Job
 from shiftbench.files import write_csv, write_json, write_text
 from shiftbench.tasks import MAIN, Views
@@ -35,6 +37,18 @@ def prefixed(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
     return {f"{prefix}_{k}": v for k, v in metrics.items() if k != "n" and not k.startswith("n_")}
 
 
+def _overlap(data: ShiftData) -> list[str]:
+    """A note of the target's unknown classes that the model met in auxiliary images."""
+    met = set(map(name_key, data.auxiliary_classes))
+    unknown = {name for sample in data.target for name in sample.class_names} - set(data.classes)
+    names = sorted(name for name in unknown if name_key(name) in met)
+    note = (
+        f"{len(names)} of the target's {len(unknown)} unknown classes were trained on as auxiliary "
+        f"classes, so they are not truly unseen: {', '.join(names)}."
+    )
+    return [note] if names else []
+
+
 def score(job: Job, views: Views) -> Results:
     """Compare each view of the target with its labels."""
     data, task = job.data, job.task
@@ -48,7 +62,7 @@ def score(job: Job, views: Views) -> Results:
         metrics["n_skipped"] = len(data.skipped)
     pairs = sorted(zip(data.target, views[MAIN], strict=True), key=lambda pair: pair[0].path)
     rows = [{"path": s.path, **row} for s, found in pairs for row in task.rows(found, data.classes)]
-    return Results(metrics, main.per_class, rows, [*data.notes, *main.notes])
+    return Results(metrics, main.per_class, rows, [*data.notes, *main.notes, *_overlap(data)])
 
 
 def write_predictions(path: Path, columns: Sequence[str], rows: list[dict[str, Any]]) -> None:

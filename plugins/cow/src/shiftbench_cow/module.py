@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import Batch
 from shiftbench.nn import Augment, gather_with_gradients, scheduled_optimizer
+from shiftbench.nn.sphere import distances, projection_head, supervised_contrastive
 from shiftbench.recipes import OptimizerConfig
 from shiftbench.tasks import OpenWorldModule
 from shiftbench_cow.config import COWConfig
-from shiftbench_cow.functional import distances, supervised_contrastive
 
 _EMBEDDING = 128
 _WEIGHT_DECAY = 1e-6
@@ -42,10 +42,7 @@ class COWModule(OpenWorldModule):
         self.method: COWConfig = blueprint.method
         pretrained = blueprint.pretrained and self.method.pretrained
         self.encoder = replace(blueprint, pretrained=pretrained).encoder()
-        width = self.encoder.width
-        self.projection = nn.Sequential(
-            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _EMBEDDING)
-        )
+        self.projection = projection_head(self.encoder.width, _EMBEDDING)
         options = self.method.model_dump(include={"min_area", "flip", "jitter", "hue"})
         self.augment = Augment(
             blueprint.config.image_size, grey=0.2, jitter_probability=0.8, **options

@@ -1,6 +1,5 @@
 """Two stages an episode: learning, then prototypes, threshold and memory."""
 
-import math
 import random
 from dataclasses import dataclass
 
@@ -9,20 +8,17 @@ from torch import Tensor
 
 from shiftbench import InputError, Run
 from shiftbench.blueprint import Blueprint
-from shiftbench.nn import class_means
+from shiftbench.data.sampling import shareable
+from shiftbench.nn import class_means, sphere
 from shiftbench.stages import INIT, Compute, Fit, Stage, StageContext
 from shiftbench.tasks import (
     EpisodeDataModule,
     EpisodeImages,
     Memory,
     load_weights,
-    threshold_accepting,
 )
 from shiftbench_cow import functional
 from shiftbench_cow.module import COWModule
-
-_ACCEPTED = 0.95
-_LEAST_RADIUS = 1e-6  # Any less is the rounding of float32 embeddings.
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Episode:
 
         def is_separated() -> bool:
             _update_means(context, module, images)
-            geometry = functional.sparsity_and_compactness(module.means[module.learned])
+            geometry = sphere.sparsity_and_compactness(module.means[module.learned])
             return functional.separation(*geometry) > 1 + module.method.margin
 
         module.is_separated = is_separated
@@ -70,9 +66,9 @@ class Episode:
 
     def batches(self, context: StageContext) -> EpisodeDataModule:
         """Every class in every batch; with more of each if the ranks could not share them."""
-        images, ranks = self.images(context), context.world.size
-        unit = ranks // math.gcd(ranks, len(images.labels.unique()))
-        per_class = math.ceil(context.blueprint.method.per_class / unit) * unit
+        images = self.images(context)
+        classes = len(images.labels.unique())
+        per_class = shareable(context.blueprint.method.per_class, classes, context.world.size)
         return EpisodeDataModule(images, per_class, context.seed)
 
     def settle(self, context: StageContext) -> COWModule:
@@ -81,7 +77,7 @@ class Episode:
         if self.learns:
             load_weights(module, context.weights(f"learn-{self.number}"))
         method, embeddings = module.method, _update_means(context, module, images)
-        theta, phi = functional.sparsity_and_compactness(module.means[module.learned])
+        theta, phi = sphere.sparsity_and_compactness(module.means[module.learned])
         ratio, radius = (
             functional.separation(theta, phi),
             functional.radius(theta, phi, method.offset),
@@ -90,10 +86,8 @@ class Episode:
             context.notes.append(
                 f"Episode {self.number} reached its cap with lambda at {ratio:.2f}."
             )
-        if method.variant == "nno" or radius < _LEAST_RADIUS:
-            own = functional.distances(embeddings, module.means[module.learned]).amin(1)
-            radius = -threshold_accepting(-own, _ACCEPTED).item()
-            radius = radius if radius >= _LEAST_RADIUS else theta / 2
+        if method.variant == "nno" or radius < sphere.LEAST_RADIUS:
+            radius = sphere.covering_radius(embeddings, module.means[module.learned])
             if method.variant != "nno":
                 context.notes.append(
                     f"Episode {self.number}: theta {theta:.3g} and phi {phi:.3g} would reject "
