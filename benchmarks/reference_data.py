@@ -1,6 +1,6 @@
 """The readers and the VOC scorer on public data.
 
-Usage: python benchmarks/reference_data.py DATA
+Usage: python benchmarks/reference_data.py DATA, after `pip install tidecv`
 
 DATA holds `pacs/`, `pacs-lists/` (its official splits) and `voc100/`: Padilla et al.'s 100 VOC 2012
 images, with `images/`, `voc/`, `yolo/`, `coco-v1/`, `coco-v2/` and `detections/coco_dets.json`.
@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import tidecv
 
 from shiftbench.data import Reading, Sample
 from shiftbench.data.pixels import PixelStore
@@ -41,7 +42,7 @@ def compare_formats(root: Path, voc: dict[str, Sample]) -> None:
         print(f"{form}: {len(theirs)} boxes, same classes as VOC: {same}, within {gap:.4f} pixels")
 
 
-def score_detections(root: Path, voc: dict[str, Sample]) -> None:
+def read_detections(root: Path, voc: dict[str, Sample]) -> tuple[list[dict], list[str]]:
     content = json.loads((root / "detections/coco_dets.json").read_text())
     classes = [entry["name"] for entry in sorted(content["categories"], key=lambda c: c["id"])]
     # The file leaves out the images in which nothing was detected.
@@ -52,10 +53,32 @@ def score_detections(root: Path, voc: dict[str, Sample]) -> None:
         image["boxes"].append([x, y, x + width, y + height])
         image["labels"].append(entry["category_id"])
         image["scores"].append(entry["score"])
-    honoured = list(voc.values())
+    return list(found.values()), classes
+
+
+def compare_tide(truth: list[Sample], found: list[dict], classes: list[str]) -> None:
+    def corner_and_size(box: list[float]) -> list[float]:
+        return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+
+    objects, detections, peer = tidecv.Data("objects"), tidecv.Data("detections"), tidecv.TIDE()
+    for image, (sample, own) in enumerate(zip(truth, found, strict=True)):
+        for box in sample.boxes:
+            objects.add_ground_truth(image, classes.index(box.label), corner_and_size(box[1:5]))
+        for box, label, score in zip(own["boxes"], own["labels"], own["scores"], strict=True):
+            detections.add_detection(image, label, score, corner_and_size(box))
+    base = peer.evaluate(objects, detections, mode=peer.BOX).ap
+    errors = peer.get_main_errors()["detections"] | peer.get_special_errors()["detections"]
+    ours = TASK.diagnose(truth, found, classes)
+    for (name, value), theirs in zip(ours.items(), [base, *errors.values()], strict=True):
+        print(f"{name:22}{100 * value:8.4f}   tidecv {theirs:8.4f}")
+
+
+def score_detections(root: Path, voc: dict[str, Sample]) -> None:
+    (found, classes), honoured = read_detections(root, voc), list(voc.values())
     ordinary = [replace(s, boxes=[b._replace(difficult=False) for b in s.boxes]) for s in honoured]
+    compare_tide(ordinary, found, classes)
     for name, truth in (("honoured", honoured), ("counted as ordinary", ordinary)):
-        metrics = TASK.score(truth, list(found.values()), classes).metrics
+        metrics = TASK.score(truth, found, classes).metrics
         print(
             f"difficult {name}: 11-point {metrics['map50']:.4f}, area {metrics['map50_area']:.4f}"
         )

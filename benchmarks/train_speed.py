@@ -2,16 +2,19 @@
 
 Both train the same ResNet-18 on the same images and batch size, each in a fresh process, and are
 timed between optimiser steps once warm. Usage: python benchmarks/train_speed.py CLASS_FOLDERS
+
+With --stylized it is `adain-dg`, and the plain loop stylizes as the paper does: the whole batch at
+full size, with the published decoder, encoding content and style separately.
 """
 
 import argparse
 import multiprocessing
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from statistics import median
 
 import timm
 import torch
@@ -24,7 +27,24 @@ import shiftbench
 BACKBONE, SIZE, BATCH, WARM_UP = "resnet18.tv_in1k", 224, 48, 2
 
 
-def plain_loop(folder: str, steps: int) -> None:
+def literal_stylizer(device: str) -> Callable[[torch.Tensor], torch.Tensor]:
+    """The weights are random, which costs the same."""
+    from shiftbench_style.functional import adain, statistics
+    from shiftbench_style.networks import Decoder
+
+    encoder, decoder = timm.create_model("vgg16").features[:19], Decoder([512], 64)
+    encoder, decoder = encoder.to(device), decoder.to(device)
+
+    @torch.no_grad()
+    def stylize(images: torch.Tensor) -> torch.Tensor:
+        style = statistics(encoder(images[torch.randperm(len(images))]))
+        restyled = decoder([adain(encoder(images), style)])
+        return restyled.where(torch.rand(len(images), 1, 1, 1, device=device) < 0.9, images)
+
+    return stylize
+
+
+def plain_loop(folder: str, steps: int, stylized: bool) -> None:
     augment = transforms.Compose(
         [
             transforms.RandomResizedCrop(SIZE, scale=(0.7, 1.0)),
@@ -45,32 +65,37 @@ def plain_loop(folder: str, steps: int) -> None:
     loader = DataLoader(
         images, BATCH, sampler=sampler, num_workers=workers, multiprocessing_context="fork"
     )
+    stylize = literal_stylizer(device) if stylized else torch.nn.Identity()
     for _, (inputs, labels) in zip(range(steps), loader, strict=False):
-        loss = torch.nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device))
+        loss = torch.nn.functional.cross_entropy(
+            model(stylize(inputs.to(device))), labels.to(device)
+        )
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
 
 
-def erm(folder: str, steps: int, precision: str) -> None:
+def ours(folder: str, steps: int, stylized: bool, precision: str) -> None:
+    options = {"image_size": SIZE, "batch_size": BATCH, "steps": steps, "val_fraction": 0}
+    options |= {"plugin": "erm", "backbone": BACKBONE, "precision": precision}
+    if stylized:  # The decoder takes one step, which is not timed.
+        options |= {"plugin": "adain-dg", "method": {"style_length": 1e-9}}
     with tempfile.TemporaryDirectory() as out:
-        sizes = {"image_size": SIZE, "batch_size": BATCH, "steps": steps, "val_fraction": 0}
-        shiftbench.fit(
-            "erm", source=folder, backbone=BACKBONE, precision=precision, out=out, **sizes
-        )
+        shiftbench.fit(source=folder, out=out, **options)
 
 
 def images_a_second(train: Callable[[str, int], None], folder: str, steps: int) -> float:
     times = []
 
     def note_time(*_: object) -> None:
-        if torch.cuda.is_available() and len(times) in (WARM_UP - 1, WARM_UP + steps - 1):
+        # Only near the two ends, since waiting for a GPU on every step would slow it.
+        if torch.cuda.is_available() and not WARM_UP < len(times) < WARM_UP + steps - 1:
             torch.cuda.synchronize()
         times.append(time.perf_counter())
 
     register_optimizer_step_post_hook(note_time)
     train(folder, WARM_UP + steps)
-    return BATCH * steps / (times[-1] - times[WARM_UP - 1])
+    return BATCH * steps / (times[-1] - times[-1 - steps])
 
 
 def main() -> None:
@@ -78,22 +103,24 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--stylized", action="store_true")
     arguments = parser.parse_args()
     contenders = {
         "plain loop, float32": plain_loop,
-        "erm, float32": partial(erm, precision="32-true"),
-        "erm, default precision": partial(erm, precision="auto"),
+        "ours, float32": partial(ours, precision="32-true"),
+        "ours, default precision": partial(ours, precision="auto"),
     }
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(arguments.rounds):
         for name, train in contenders.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                job = pool.submit(images_a_second, train, arguments.folder, arguments.steps)
+                loop = partial(train, stylized=arguments.stylized)
+                job = pool.submit(images_a_second, loop, arguments.folder, arguments.steps)
                 rates[name].append(job.result())
-    baseline = statistics.median(rates["plain loop, float32"])
+    baseline = median(rates["plain loop, float32"])
     for name, found in rates.items():
-        median, rounds = statistics.median(found), ", ".join(f"{rate:.1f}" for rate in found)
-        print(f"{name:24}{median:7.1f} images/s {median / baseline:5.2f}x   rounds: {rounds}")
+        middle, rounds = median(found), ", ".join(f"{rate:.1f}" for rate in found)
+        print(f"{name:24}{middle:7.1f} images/s {middle / baseline:5.2f}x   rounds: {rounds}")
 
 
 if __name__ == "__main__":

@@ -81,7 +81,8 @@ def resolve(options: Mapping[str, Any], file: str | os.PathLike[str] | None = No
     if not given.get("plugin"):
         raise InputError("Name a method with --plugin. `shiftbench plugins` lists them.")
     plugin = load_plugin(str(given["plugin"]))
-    layers = [plugin.presets.get(str(given.get("preset", "fast")), {})]
+    preset, variant = given.get("preset", "fast"), given["method"].get("variant")
+    layers = [plugin.presets.get(name, {}) for name in (str(preset), f"{preset}:{variant}")]
     if not any(given.get(name) for name in DATA_OPTIONS):
         layers += [{"backbone": DEMO_BACKBONE}, plugin.presets.get("demo", {})]
     if given.get("init"):

@@ -27,6 +27,7 @@ class Plugin:
         stages: `module:name` of a function from a `Blueprint` to the list of stages.
         presets: Options that replace the defaults, shaped like a YAML configuration, under
             `fast`, `paper` and `demo`. `demo` applies on top of the others on the demo data.
+            `paper:NAME` and the like apply on top of their preset for `--method.variant NAME`.
         in_demo: Whether `shiftbench demo`, which aims at two minutes in all, runs this method.
         auxiliary: The name of an option that holds paths of more labelled images, of any classes.
             Without paths they are the source's classes outside `--known`, or else the known ones;

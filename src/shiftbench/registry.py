@@ -15,6 +15,7 @@ _NOUNS = {PLUGINS: "plugin", TASKS: "task", BENCHMARKS: "benchmark"}
 
 # For install hints only: the folders under plugins/ that each method needs.
 FIRST_PARTY = {
+    "adain-dg": ("style", "adain-dg"),
     "cow": ("cow",),
     "hymos": ("style", "hymos"),
     "ood": ("ood",),

@@ -1,11 +1,17 @@
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
+from helpers import weights
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import masks_to_boxes
 
 import shiftbench
-from shiftbench_oshot.functional import temporary_sgd, turn_boxes, turn_image
+from shiftbench.tasks.detection import DetectionTask
+from shiftbench_oshot import functional
+from shiftbench_oshot.functional import turn_boxes, turn_image
 
 
 def test_turned_boxes_worked_example():
@@ -26,15 +32,32 @@ def test_boxes_turn_with_their_pixels(turns, x, y, width, height):
     )
 
 
-def test_momentum_does_not_leak_into_the_next_image():
-    weight = torch.zeros(1, requires_grad=True)
-    for _ in range(2):
-        with temporary_sgd([weight], rate=1) as optimizer:
+def test_momentum_worked_example():
+    weight, moved = torch.zeros(1, requires_grad=True), []
+    first, second = (functional.adapting_sgd([weight], rate=1) for _ in range(2))
+    for optimizer in (first, second, second):
+        with functional.restored_afterwards([weight]):
             for _ in range(5):
                 weight.grad = torch.ones(1)
                 optimizer.step()
-            assert -weight.item() == pytest.approx(13.1441, abs=0.01)
-        assert (weight.item(), weight.grad) == (0, None)
+            moved.append(-weight.item())
+    assert moved == pytest.approx([13.1441, 13.1441, 28.2370], abs=0.03)
+    assert weight.item() == 0
+
+
+def test_meta_step_worked_example():
+    weight = torch.ones((), requires_grad=True)
+    inner, outer = (lambda: (weight - 3) ** 2 / 2), (lambda: weight**2 / 2)
+    loss = functional.first_order_meta_loss([weight], [weight], inner, outer, steps=1, rate=0.1)
+    loss.backward()
+    assert [x.item() for x in (weight, loss, weight.grad)] == pytest.approx([1, 0.72, 1.2])
+
+
+def test_grad_cam_weighs_channels_by_their_mean_gradient():
+    maps = torch.tensor([[[[4.0, 2, 0]], [[1, 1, 3]]]], requires_grad=True)
+    heat = functional.grad_cam(maps, (2 * maps[:, 0] - maps[:, 1]).sum())
+    assert heat.flatten().tolist() == pytest.approx([1, 3 / 7, 0])
+    assert not functional.grad_cam(maps, -maps.sum()).any()
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +80,47 @@ def test_an_image_is_predicted_alike_alone_and_after_others(run):
         alone = shiftbench.predict(run, path, accelerator="cpu").predictions
         together = [row for row in run.predictions if row["path"] == path]
         assert [{name: str(value) for name, value in row.items()} for row in alone] == together
+
+
+@pytest.fixture
+def go_on(run):
+    """Two more steps from the finished run, then three target images."""
+    demo = DetectionTask().demo()
+    Path("few").mkdir()
+    for image in sorted({row["path"] for row in run.predictions})[:3]:
+        shutil.copy(image, "few")
+        shutil.copy(demo.target[0] / "Annotations" / f"{Path(image).stem}.xml", "few")
+    options = {"source": demo.source, "target": "few", "init": run, "steps": 2, "val_fraction": 0}
+
+    def go_on(devices=1, **changes):
+        method = run.record["config"]["method"] | {"last_part": 0.5, "meta_steps": 2} | changes
+        return shiftbench.fit("oshot", **options, accelerator="cpu", devices=devices, method=method)
+
+    return go_on
+
+
+def test_each_variant_trains_other_weights(go_on):
+    variants = ["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"]
+    runs = [go_on(rotate="image"), go_on(variant="meta-oshot", meta_steps=0)]
+    runs += [go_on(variant=name) for name in variants]
+    name = "detector.laterals.0.weight"
+    assert len({weights(run)[name].double().sum().item() for run in runs}) == len(runs)
+    assert ["source_only_map50" in run.metrics for run in runs[-2:]] == [True, False]
+    assert ["Grad-CAM" in run.report.read_text() for run in runs[-2:]] == [True, False]
+
+
+def test_meta_steps_run_on_two_ranks(go_on):
+    assert go_on(devices=2, variant="full-oshot").metrics["n"] == 3
+
+
+def test_the_curve_is_what_separate_runs_would_give(go_on):
+    curved, short = go_on(adapt_steps=2, curve=[0, 2, 4]), go_on(adapt_steps=2)
+    assert curved.predictions == short.predictions
+    assert curved.metrics["step_0_map50"] == short.metrics["source_only_map50"]
+    assert curved.metrics["step_4_map50_area"] == go_on(adapt_steps=4).metrics["map50_area"]
+    assert "target: map50" in curved.report.read_text()
+
+
+def test_carried_momentum_changes_every_image_but_the_first(go_on):
+    reset, carried = (go_on(carry_momentum=choice).predictions for choice in (False, True))
+    assert len({row["path"] for row in reset if row not in carried}) == 2

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from shiftbench.blueprint import Blueprint
@@ -26,11 +29,13 @@ from shiftbench.engine.world import World
 from shiftbench.errors import InputError, ShiftbenchError
 from shiftbench.files import read_json, write_json
 from shiftbench.plugin import Plugin
-from shiftbench.report.pictures import grid_uri
+from shiftbench.report.pictures import grid_uri, in_square
 from shiftbench.runs import WEIGHTS, WORK, Run
 from shiftbench.stages import Compute, Fit, Stage
 from shiftbench.tasks import ShiftModule, Task, Views
 from shiftbench.tasks.module import load_weights
+
+_EXPLAINED = 6
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,17 @@ class Job:
         """A model's predictions of the target, which it sees without labels."""
         images = self.images([sample.without_labels() for sample in self.data.target])
         return predict_target(module, images, self.task, self.plugin.setting, world, journal)
+
+    @torch.no_grad()
+    def explain(self, module: ShiftModule, world: World) -> dict[str, str]:
+        """A model's own pictures of the first few target images, by title."""
+        images = self.images([sample.without_labels() for sample in self.data.target[:_EXPLAINED]])
+        rows = defaultdict(list)
+        for place in range(len(images)):
+            batch = move_data_to_device(images.load([place]), world.device)
+            for title, picture in module.explain(batch).items():
+                rows[title].append(in_square(picture))
+        return {title: grid_uri([torch.stack(row)]) for title, row in rows.items()}
 
 
 class Runner:

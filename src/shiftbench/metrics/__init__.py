@@ -8,6 +8,7 @@ from shiftbench.metrics.recognition import (
     harmonic_mean,
     open_set_metrics,
 )
+from shiftbench.metrics.tide import tide
 from shiftbench.metrics.voc import ClassAP, Detections, Objects, box_iou, voc_ap
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "fpr95_unknown_positive",
     "harmonic_mean",
     "open_set_metrics",
+    "tide",
     "voc_ap",
 ]

@@ -45,16 +45,24 @@ def box_iou(first: ArrayLike, second: ArrayLike, *, inclusive: bool = False) -> 
     return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
 
 
+def _envelope(hits: ArrayLike) -> np.ndarray:
+    """The best precision at each rank or beyond, then a 0."""
+    found = np.cumsum(hits)
+    precision = found / np.arange(1, len(found) + 1)
+    return np.append(np.maximum.accumulate(precision[::-1])[::-1], 0.0)
+
+
+def interpolated_precision(hits: ArrayLike, objects: int, steps: int) -> float:
+    """The mean, over recalls from 0 to 1 in `steps`, of the best precision from there on."""
+    # In integers, since a float grid puts 0.3, 0.6 and 0.7 just out of reach.
+    reached = np.searchsorted(steps * np.cumsum(hits), np.arange(steps + 1) * objects)
+    return float(_envelope(hits)[reached].mean())
+
+
 def average_precision(hits: ArrayLike, objects: int) -> ClassAP:
     """AP of a ranking, given whether each detection is a true positive, best first."""
-    hits = np.asarray(hits, dtype=bool)
-    found = np.cumsum(hits)
-    precision = found / np.arange(1, len(hits) + 1)
-    envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0.0)
-    # In integers, since a float grid puts 0.3, 0.6 and 0.7 just out of reach.
-    reached = np.searchsorted(10 * found, np.arange(11) * objects)
-    area = envelope[:-1][hits].sum() / objects
-    return ClassAP(float(envelope[reached].mean()), float(area), objects)
+    area = _envelope(hits)[:-1][np.asarray(hits, dtype=bool)].sum() / objects
+    return ClassAP(interpolated_precision(hits, objects, 10), float(area), objects)
 
 
 def voc_ap(

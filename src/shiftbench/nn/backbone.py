@@ -1,6 +1,8 @@
 """timm backbones that take images in 0..1 and give float32, whatever they compute in."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -119,10 +121,10 @@ class _Backbone(nn.Module):
                 layer.eval()
         return self
 
-    def _run(self, images: Tensor) -> Any:
+    def _run(self, images: Tensor, part: Callable[[Tensor], Any] | None = None) -> Any:
         images = torch.addcmul(-self.mean / self.std, to_float(images), 1 / self.std)
         with autocast(images.device, self.compute_dtype):
-            return self.net(images.contiguous(memory_format=torch.channels_last))
+            return (part or self.net)(images.contiguous(memory_format=torch.channels_last))
 
 
 class Encoder(_Backbone):
@@ -137,6 +139,13 @@ class Encoder(_Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         return self._run(images).float()
+
+    def stages(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
+        """The maps (N, C, H, W) after these of timm's stages, without running any later one."""
+        if not hasattr(self.net, "forward_intermediates"):
+            raise InputError("This method needs a --backbone whose stages timm can tell apart.")
+        options = {"indices": list(indices), "stop_early": True, "intermediates_only": True}
+        return self._run(images, partial(self.net.forward_intermediates, **options))
 
 
 class FeatureMaps(_Backbone):

@@ -1,5 +1,6 @@
 """Laying out curves for inline SVG."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ class Chart(NamedTuple):
     low: float
     high: float
     last_step: int
+    unit: str
 
 
 def charts(rows: Sequence[Mapping[str, Any]]) -> list[Chart]:
@@ -30,9 +32,24 @@ def charts(rows: Sequence[Mapping[str, Any]]) -> list[Chart]:
     ]
 
 
-def _chart(title: str, curve: list[tuple[int, float]]) -> Chart:
+def series(metrics: Mapping[str, float], headline: str) -> list[Chart]:
+    """A chart for each family of numbered metrics, such as `episode_1_hos` and `episode_2_hos`."""
+    families = defaultdict(list)
+    for name, value in metrics.items():
+        if match := re.fullmatch(rf"(\w+)_(\d+)_{re.escape(headline)}", name):
+            families[match[1]].append((int(match[2]), value))
+    return [
+        _chart(f"target: {headline}", sorted(curve), unit, from_zero=False)
+        for unit, curve in families.items()
+        if len(curve) > 1
+    ]
+
+
+def _chart(
+    title: str, curve: list[tuple[int, float]], unit: str = "step", *, from_zero: bool = True
+) -> Chart:
     values, last_step = [value for _, value in curve], curve[-1][0]
-    low, high = min(0, *values), max(values)
+    low, high = min(0, *values) if from_zero else min(values), max(values)
     points = [
         (
             round(LEFT + (RIGHT - LEFT) * step / last_step, 1),
@@ -40,4 +57,4 @@ def _chart(title: str, curve: list[tuple[int, float]]) -> Chart:
         )
         for step, value in curve
     ]
-    return Chart(title, points, low, high, last_step)
+    return Chart(title, points, low, high, last_step, unit)

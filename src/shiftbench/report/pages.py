@@ -47,7 +47,7 @@ def write_report(
         options=flatten(record["config"]),
         headline=headline if headline in metrics or "accuracy" not in metrics else "accuracy",
         results=results,
-        charts=charts.charts(curves),
+        charts=[*charts.series(metrics, headline), *charts.charts(curves)],
         frame=charts,
         examples=examples,
         pictures=pictures or {},

@@ -5,12 +5,14 @@ import io
 from collections.abc import Sequence
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
+from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from torchvision.utils import make_grid
 
 from shiftbench.nn import to_float
+
+_SIDE = 176
 
 
 def data_uri(image: Image.Image) -> str:
@@ -18,6 +20,12 @@ def data_uri(image: Image.Image) -> str:
     content = io.BytesIO()
     image.save(content, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def in_square(picture: Tensor) -> Tensor:
+    """A picture (3, H, W) in 0..1, fitted onto a white square."""
+    image = to_pil_image(picture.cpu().clamp(0, 1))
+    return pil_to_tensor(ImageOps.pad(image, (_SIDE, _SIDE), color="white"))
 
 
 def grid_uri(rows: Sequence[Tensor]) -> str:

@@ -62,7 +62,7 @@ class Task(ABC):
     def score(
         self, truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]
     ) -> Scores:
-        """Compare predictions with labels. This is the only code that sees a target's labels."""
+        """Compare predictions with labels. Only a task sees a target's labels."""
 
     @abstractmethod
     def rows(self, prediction: Prediction, classes: Sequence[str]) -> list[dict[str, Any]]:
@@ -71,6 +71,12 @@ class Task(ABC):
     @abstractmethod
     def demo(self) -> DemoData:
         """Small data with a real shift, made offline."""
+
+    def diagnose(
+        self, truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]
+    ) -> dict[str, float]:
+        """More metrics, which are worth their cost and space only for the final predictions."""
+        return {}
 
     def resize(self, image_size: int) -> Resize:
         """What `--image-size` means."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy
 
 from shiftbench.blueprint import Blueprint
@@ -18,6 +18,7 @@ from shiftbench.data import BalancedSampler, Batch, Reading, Sample, StreamDataM
 from shiftbench.data.names import some
 from shiftbench.data.readers import read_classification
 from shiftbench.metrics import class_accuracies
+from shiftbench.nn import Augment, scheduled_optimizer
 from shiftbench.tasks.base import DemoData, Scores, Task
 from shiftbench.tasks.module import Prediction, ShiftModule, require_finite
 
@@ -52,6 +53,48 @@ class ClassificationModule(ShiftModule):
         scores, labels = require_finite(logits.cpu()).double().softmax(1).max(1)
         pairs = zip(labels.tolist(), scores.tolist(), strict=True)
         return [{"label": label, "score": score} for label, score in pairs]
+
+
+class ClassifierModule(ClassificationModule):
+    """A backbone and a linear head, for methods whose options extend `ClassifierConfig`."""
+
+    class_specific = ("head",)
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        method = blueprint.method
+        self.encoder = blueprint.encoder()
+        self.head = nn.Linear(self.encoder.width, len(blueprint.classes))
+        # A random head would send noise into the pretrained layers on the first steps.
+        nn.init.normal_(self.head.weight, std=1e-3)
+        self.augment = Augment(
+            blueprint.config.image_size,
+            **method.model_dump(include={"min_area", "flip", "jitter", "hue", "grey"}),
+        )
+        if method.freeze_bn:
+            self.encoder.freeze_batch_norm(weights=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.encoder(images))
+
+    def view(self, images: Tensor) -> Tensor:
+        """A batch as it is trained on."""
+        return self.augment(images)
+
+    def class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy with the options' label smoothing."""
+        return self.cross_entropy(logits, labels, self.blueprint.method.smoothing)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"class": self.class_loss(self(self.view(batch.images)), batch.labels)}
+
+    def pretrained_parameters(self) -> Iterator[nn.Parameter]:
+        """The parameters that did not start at random."""
+        return self.encoder.parameters()
+
+    def configure_optimizers(self) -> Any:
+        pretrained = self.pretrained_parameters()
+        return scheduled_optimizer(self, pretrained, self.total_steps, self.blueprint.method)
 
 
 class ClassificationDataModule(StreamDataModule):

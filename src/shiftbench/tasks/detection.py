@@ -22,7 +22,7 @@ from shiftbench.data import (
 )
 from shiftbench.data.names import some
 from shiftbench.data.readers import read_detection
-from shiftbench.metrics import Detections, Objects, voc_ap
+from shiftbench.metrics import Detections, Objects, tide, voc_ap
 from shiftbench.nn import scheduled_optimizer
 from shiftbench.nn.detector import Detector, flip_boxes
 from shiftbench.tasks.base import DemoData, Scores, Task
@@ -96,6 +96,21 @@ class DetectionDataModule(StreamDataModule):
         super().__init__((source, sampler), validation=context.validation)
 
 
+def _records(
+    truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]
+) -> tuple[list[Objects], list[Detections]]:
+    """The objects of known classes and the detections, for each labelled image."""
+    index = {name: place for place, name in enumerate(classes)}
+    objects, detections = [], []
+    for sample, found in zip(truth, predictions, strict=True):
+        if sample.boxes is not None:
+            boxes = [box for box in sample.boxes if box.label in index]
+            labels, difficult = [index[b.label] for b in boxes], [b.difficult for b in boxes]
+            objects.append(Objects([box[1:5] for box in boxes], labels, difficult))
+            detections.append(Detections(found["boxes"], found["labels"], found["scores"]))
+    return objects, detections
+
+
 class DetectionTask(Task):
     """Scored by VOC AP at IoU 0.5, on continuous coordinates."""
 
@@ -117,14 +132,7 @@ class DetectionTask(Task):
     def score(
         self, truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]
     ) -> Scores:
-        index = {name: place for place, name in enumerate(classes)}
-        objects, detections = [], []
-        for sample, found in zip(truth, predictions, strict=True):
-            if sample.boxes is not None:
-                boxes = [box for box in sample.boxes if box.label in index]
-                labels, difficult = [index[b.label] for b in boxes], [b.difficult for b in boxes]
-                objects.append(Objects([box[1:5] for box in boxes], labels, difficult))
-                detections.append(Detections(found["boxes"], found["labels"], found["scores"]))
+        objects, detections = _records(truth, predictions, classes)
         table = [
             {
                 "class": classes[label],
@@ -137,9 +145,17 @@ class DetectionTask(Task):
         metrics: dict[str, float] = {"n": len(objects)}
         for column in ("ap50", "ap50_area") if table else ():
             metrics[f"m{column}"] = float(np.mean([row[column] for row in table]))  # type: ignore[arg-type]
-        others = sorted({name for s in truth for name in s.class_names if name not in index})
+        others = sorted({name for sample in truth for name in sample.class_names} - set(classes))
         notes = [f"Target boxes of classes that the model lacks are not scored: {some(others)}."]
         return Scores(metrics, table, notes if others else [])
+
+    def diagnose(
+        self, truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]
+    ) -> dict[str, float]:
+        objects, detections = _records(truth, predictions, classes)
+        if all(np.all(image.difficult) for image in objects):
+            return {}
+        return {f"tide_{name}": value for name, value in tide(objects, detections).items()}
 
     def rows(self, prediction: Prediction, classes: Sequence[str]) -> list[dict[str, Any]]:
         found = zip(prediction["labels"], prediction["scores"], prediction["boxes"], strict=True)

@@ -18,6 +18,7 @@ Views = dict[str, list[Prediction]]
 """A batch's predictions under `MAIN`, and any others under the prefix for their metrics."""
 
 MAIN = ""
+SOURCE_ONLY = "source_only"
 
 
 def require_finite(values: Tensor) -> Tensor:
@@ -73,6 +74,10 @@ class ShiftModule(LightningModule, ABC):
     def predict_target(self, batch: Any) -> Views:
         """Predict target images. A test-time method adapts here, under `torch.enable_grad()`."""
         return {MAIN: self.predict(batch)}
+
+    def explain(self, batch: Any) -> dict[str, Tensor]:
+        """Pictures (3, H, W) in 0..1 of a batch's one target image, by title, for the report."""
+        return {}
 
     def cached_encoder(self) -> nn.Module | None:
         """An encoder whose outputs the core may cache, calling `predict_features` on them."""

@@ -19,7 +19,7 @@ from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.options import absolute_location, build, validate
 from shiftbench.report import pick_examples, write_report
 from shiftbench.runs import RECORD, WEIGHTS, Run
-from shiftbench.tasks import MAIN, Views
+from shiftbench.tasks import Views
 from shiftbench.workflows.inputs import name_datasets
 from shiftbench.workflows.results import (
     JSON_LINES_SUFFIXES,
@@ -50,7 +50,7 @@ def evaluate(
     results = score(job, views)
     if out and is_first:
         write_results(Path(out), job, results)
-        examples = pick_examples(job.task, job.data, views[MAIN])
+        examples = pick_examples(job.task, job.data, views)
         write_report(Path(out), opened.record, job.task.headline, results, [], examples)
     return results
 

@@ -30,7 +30,7 @@ from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.options import DEMO_BACKBONE, resolve
 from shiftbench.report import pick_examples, write_report
 from shiftbench.runs import FORMAT_VERSION, RECORD, WEIGHTS, WORK, Run, claim, read_record
-from shiftbench.tasks import MAIN
+from shiftbench.tasks import MAIN, Views
 from shiftbench.workflows.inputs import name_datasets
 from shiftbench.workflows.results import prefixed, score, write_results
 
@@ -153,13 +153,17 @@ def _record(job: Job, world: World) -> dict[str, Any]:
     }
 
 
-def _stage_metrics(job: Job, runner: Runner, work: Path, world: World) -> dict[str, float]:
+def _stage_metrics(
+    job: Job, runner: Runner, last: Views, work: Path, world: World
+) -> dict[str, float]:
     """The figures of the stages that asked to be scored, and the last source validation."""
     metrics: dict[str, float] = {}
     for stage in runner.stages:
         if stage.score_as:
-            module = job.load_model(runner.artifacts[stage.name])
-            found = job.predict(module, world, work / f"predictions-{stage.name}")[MAIN]
+            found = last[MAIN]
+            if stage is not runner.stages[-1]:
+                module = job.load_model(runner.artifacts[stage.name])
+                found = job.predict(module, world, work / f"predictions-{stage.name}")[MAIN]
             later = set(job.data.classes) - set(stage.learned or job.data.classes)
             kept = [i for i, sample in enumerate(job.data.target) if sample.label not in later]
             truth, found = [job.data.target[i] for i in kept], [found[i] for i in kept]
@@ -184,7 +188,7 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
         trained = time.time()
         module = job.load_model(weights)
         views = job.predict(module, world, folder / WORK / "predictions")
-        stage_metrics = _stage_metrics(job, runner, folder / WORK, world)
+        stage_metrics = _stage_metrics(job, runner, views, folder / WORK, world)
         if not world.is_first:
             return
         results = score(job, views)
@@ -193,6 +197,7 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
             note for stage in runner.records.values() for note in stage.pop("notes")
         )
         pictures = dict(p for s in runner.records.values() for p in s.pop("pictures").items())
+        pictures |= job.explain(module, world)
         seconds = {"predict": time.time() - trained, "total": time.time() - started}
         record = record | {
             "finished": True,
@@ -200,7 +205,7 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
             "seconds": {name: round(value, 2) for name, value in seconds.items()},
             "notes": results.notes,
         }
-        examples = pick_examples(job.task, job.data, views[MAIN])
+        examples = pick_examples(job.task, job.data, views)
         write_bytes(folder / WEIGHTS, weights.read_bytes())
         for kept in (runner.artifacts[stage.name] for stage in runner.stages if stage.keep):
             write_bytes(folder / kept.name, kept.read_bytes())

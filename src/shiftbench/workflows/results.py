@@ -56,6 +56,7 @@ def score(job: Job, views: Views) -> Results:
     metrics = dict(main.metrics)
     for name in (name for name in views if name != MAIN):
         metrics |= prefixed(name, task.score(data.target, views[name], data.classes).metrics)
+    metrics |= task.diagnose(data.target, views[MAIN], data.classes)
     if metrics["n"] != len(data.target):
         metrics["n_predicted"] = len(data.target)
     if data.skipped:

@@ -1,6 +1,8 @@
 """OSHOT's options."""
 
-from pydantic import Field
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt
 
 from shiftbench.recipes import DetectorConfig
 
@@ -8,6 +10,13 @@ from shiftbench.recipes import DetectorConfig
 class OSHOTConfig(DetectorConfig):
     """The detector's options, and those of the rotation task."""
 
+    variant: Literal["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"] = Field(
+        "oshot", description="How the last part of training goes; tran-baseline never adapts."
+    )
+    last_part: float = Field(1 / 7, ge=0, le=1, description="That part's share of --steps.")
+    meta_steps: int = Field(5, ge=0, description="Inner steps of a meta step (eta).")
+    meta_lr: float = Field(1e-4, gt=0, description="Their SGD rate.")
+    rotate: Literal["boxes", "image"] = Field("boxes", description="What the rotation head sees.")
     rotation_weight: float = Field(
         0.05, gt=0, description="Weight of the rotation loss in training."
     )
@@ -17,4 +26,10 @@ class OSHOTConfig(DetectorConfig):
     adapt_lr: float = Field(1e-3, gt=0, description="SGD rate when adapting.")
     adapt_dropout: float = Field(
         0.5, ge=0, lt=1, description="Rotation-head dropout when adapting."
+    )
+    curve: tuple[NonNegativeInt, ...] = Field(
+        (), description="Also score after these numbers of steps, in the same pass."
+    )
+    carry_momentum: bool = Field(
+        False, description="As the authors' code does: predictions then depend on earlier images."
     )

@@ -1,7 +1,7 @@
-"""Multi-task training, and adaptation on one image."""
+"""The detector with its rotation head, and adaptation on one image."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +9,17 @@ from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import DetectionBatch
+from shiftbench.nn import to_float
 from shiftbench.nn.detector import Encoded
-from shiftbench.tasks import MAIN, RCNNModule, Views
+from shiftbench.tasks import MAIN, SOURCE_ONLY, RCNNModule, Views
+from shiftbench_oshot import functional
 from shiftbench_oshot.config import OSHOTConfig
-from shiftbench_oshot.functional import TURNS, temporary_sgd, turn_boxes, turn_image
+from shiftbench_oshot.functional import TURNS, turn_boxes, turn_image
+
+
+def whole(image: Tensor) -> Tensor:
+    """One box (1, 4) that covers an image."""
+    return torch.tensor([[0.0, 0, image.shape[2], image.shape[1]]], device=image.device)
 
 
 class OSHOTModule(RCNNModule):
@@ -23,6 +30,11 @@ class OSHOTModule(RCNNModule):
         self.method: OSHOTConfig = blueprint.method
         self.rotation_head = self.detector.new_region_head()
         self.rotation_classifier = nn.Linear(self.rotation_head.width, TURNS)
+        self._optimizer: torch.optim.Optimizer | None = None
+
+    def rotation_logits(self, regions: Tensor, dropout: float = 0) -> Tensor:
+        """How far each pooled region seems to be turned (K, 4)."""
+        return self.rotation_classifier(F.dropout(self.rotation_head(regions), dropout))
 
     def rotation_loss(
         self, images: Sequence[Tensor], boxes: Sequence[Tensor], upright: Encoded, dropout: float
@@ -47,44 +59,62 @@ class OSHOTModule(RCNNModule):
             features = self.detector.encode([image for image, _, _ in views]).features
             regions.append(self.detector.pool(features, [corners for _, corners, _ in views]))
             answers += [turns for _, corners, turns in views for _ in range(len(corners))]
-        logits = self.rotation_classifier(
-            F.dropout(self.rotation_head(torch.cat(regions)), dropout)
-        )
+        logits = self.rotation_logits(torch.cat(regions), dropout)
         truth = torch.tensor(answers, dtype=torch.long).to(logits.device, non_blocking=True)
         return F.cross_entropy(logits, truth, reduction="sum") / max(len(answers), 1)
 
-    def losses(self, batch: DetectionBatch) -> dict[str, Tensor]:
-        batch = self.flipped_at_random(batch)
-        upright = self.detector.encode(batch.images)
-        rotation = self.rotation_loss(batch.images, batch.boxes, upright, dropout=0)
-        detection = self.detector.losses(upright, batch.boxes, batch.labels)
-        return detection | {"rotation": self.method.rotation_weight * rotation}
-
-    def adapted_parameters(self) -> Iterator[nn.Parameter]:
+    def adapted_parameters(self) -> list[nn.Parameter]:
         """The backbone and the rotation head. The detection heads never adapt."""
         detector = self.detector
         parts = (detector.backbone, detector.laterals, self.rotation_head, self.rotation_classifier)
-        return (p for part in parts for p in part.parameters() if p.requires_grad)
+        return [p for part in parts for p in part.parameters() if p.requires_grad]
 
+    @torch.no_grad()
+    def pseudo_boxes(self, images: Sequence[Tensor], upright: Encoded) -> list[Tensor]:
+        """The detector's own boxes, without their classes: cross-task pseudo-labels."""
+        if self.method.rotate == "image":
+            return list(map(whole, images))
+        self.detector.eval()
+        found = self.detector.detect(upright)
+        self.detector.train(self.training)
+        return [image["boxes"][image["scores"] > self.method.adapt_threshold] for image in found]
+
+    @torch.enable_grad()
     def adapt(self, image: Tensor, optimizer: torch.optim.Optimizer) -> None:
-        """One step on the rotations of the image's own detections: cross-task pseudo-labels."""
+        """One step on the rotations of the image's own detections, if it has any."""
         if self.method.flip and torch.rand(()) < 0.5:
             image = image.flip(2)
-        with torch.enable_grad():
-            upright = self.detector.encode([image])
-            with torch.no_grad():
-                (found,) = self.detector.detect(upright)
-            boxes = found["boxes"][found["scores"] > self.method.adapt_threshold]
-            if len(boxes):
-                loss = self.rotation_loss([image], [boxes], upright, self.method.adapt_dropout)
-                optimizer.zero_grad()
-                (self.method.adapt_weight * loss).backward()
-                optimizer.step()
+        upright = self.detector.encode([image])
+        boxes = self.pseudo_boxes([image], upright)
+        if len(boxes[0]):
+            loss = self.rotation_loss([image], boxes, upright, self.method.adapt_dropout)
+            (self.method.adapt_weight * loss).backward()
+            optimizer.step()
+            optimizer.zero_grad()
 
     def predict_target(self, batch: DetectionBatch) -> Views:
-        (image,) = batch.images
-        before = self.predict(batch)
-        with temporary_sgd(list(self.adapted_parameters()), self.method.adapt_lr) as optimizer:
-            for _ in range(self.method.adapt_steps):
-                self.adapt(image, optimizer)
-            return {MAIN: self.predict(batch), "source_only": before}
+        method, parameters = self.method, self.adapted_parameters()
+        if method.variant == "tran-baseline":
+            return {MAIN: self.predict(batch)}
+        wanted = {MAIN: method.adapt_steps, SOURCE_ONLY: 0} | {f"step_{n}": n for n in method.curve}
+        if self._optimizer is None or not method.carry_momentum:
+            self._optimizer = functional.adapting_sgd(parameters, method.adapt_lr)
+        found = {0: self.predict(batch)}
+        with functional.restored_afterwards(parameters):
+            for step in range(1, max(wanted.values()) + 1):
+                self.adapt(batch.images[0], self._optimizer)
+                if step in wanted.values():
+                    found[step] = self.predict(batch)
+        return {name: found[step] for name, step in wanted.items()}
+
+    @torch.enable_grad()
+    def explain(self, batch: DetectionBatch) -> dict[str, Tensor]:
+        if self.method.variant == "tran-baseline":
+            return {}
+        upright, (image,) = self.detector.encode(batch.images), batch.images
+        regions = self.detector.pool(upright.features, self.pseudo_boxes([image], upright))
+        heat = functional.grad_cam(upright.features, self.rotation_logits(regions)[:, 0].sum())
+        heat = F.interpolate(heat, upright.images.tensors.shape[2:], mode="bilinear")
+        light = 0.2 + 0.8 * heat[0, :, : image.shape[1], : image.shape[2]]
+        title = "Grad-CAM: the bright parts tell the rotation head that an image is upright"
+        return {title: to_float(image) * light}

@@ -1,0 +1,68 @@
+"""The style model, the variant's training, and the plain classifier that remains."""
+
+import math
+from pkgutil import resolve_name
+
+from shiftbench import InputError
+from shiftbench.blueprint import Blueprint
+from shiftbench.data import BalancedSampler, ShiftDataModule, StreamDataModule
+from shiftbench.stages import Compute, Fit, Stage, StageContext
+from shiftbench.tasks import ClassificationDataModule, ClassifierModule, load_weights
+from shiftbench_adain_dg.module import Baseline
+from shiftbench_style.stage import style_stages
+
+# By name, so that no other variant waits for DG-MMLD to import scikit-learn.
+_VARIANTS = {
+    "baseline": "module:Baseline",
+    "rotation": "module:Rotation",
+    "mixup": "module:Mixup",
+    "feature-mixup": "module:Mixup",
+    "dg-mmld": "mmld:MMLD",
+    "epi-fcr": "epi_fcr:EpiFCR",
+    "ddaig": "ddaig:DDAIG",
+}
+_NEED_DOMAINS = ("epi-fcr", "ddaig")
+
+
+def _learner(context: StageContext) -> Baseline:
+    variant = resolve_name(f"shiftbench_adain_dg.{_VARIANTS[context.blueprint.method.variant]}")
+    module: Baseline = context.create(variant)
+    module.prepare(context)
+    return module
+
+
+def _batches(context: StageContext) -> ShiftDataModule:
+    variant, source = context.blueprint.method.variant, context.source
+    if variant == "dg-mmld":  # Its point is to need no domain labels.
+        return ClassificationDataModule(context, balance="nothing")
+    if variant != "epi-fcr":
+        return ClassificationDataModule(context)
+    size, least = context.blueprint.config.batch_size, len(source.domain_names) * context.world.size
+    if size < least:
+        raise InputError(f"epi-fcr needs every domain on every device: --batch-size {least}.")
+    streams = ((source, BalancedSampler(source.domains, size, context.seed + n)) for n in (0, 1))
+    return StreamDataModule(*streams, validation=context.validation)
+
+
+def _classifier(context: StageContext) -> ClassifierModule:
+    module = context.create(ClassifierModule)
+    load_weights(module, context.weights("train"), strict=False)
+    return module
+
+
+def build(blueprint: Blueprint) -> list[Stage]:
+    """Neither the style model nor the classifier sees anything but the sources."""
+    method = blueprint.method
+    if method.variant in _NEED_DOMAINS and len(blueprint.domains) < 2:
+        raise InputError(f"--method.variant {method.variant} needs two source domains at least.")
+    epoch = math.ceil(blueprint.source_size / blueprint.config.batch_size)
+    return [
+        *(style_stages(blueprint) if method.share_stylized else ()),
+        Fit(
+            name="train",
+            module=_learner,
+            data=_batches,
+            steps=method.epochs and method.epochs * epoch,
+        ),
+        Compute(name="classifier", run=_classifier),
+    ]

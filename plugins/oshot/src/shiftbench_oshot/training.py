@@ -1,0 +1,68 @@
+"""The losses of the five variants."""
+
+import torch
+from torch import Tensor
+
+from shiftbench.data import DetectionBatch
+from shiftbench.nn import jitter_colours, to_float
+from shiftbench_oshot.functional import first_order_meta_loss
+from shiftbench_oshot.module import OSHOTModule, whole
+
+_TWO_VIEWS = ("tran-baseline", "tran-oshot", "full-oshot")
+_META = ("meta-oshot", "full-oshot")
+_JITTER = 0.4
+
+
+def two_views(batch: DetectionBatch) -> list[DetectionBatch]:
+    """The batch with its colours jittered, and in grey."""
+    images = [to_float(image)[None] for image in batch.images]
+    return [
+        batch._replace(images=[jitter_colours(image, *strengths)[0] for image in images])
+        for strengths in ((_JITTER, _JITTER, 0), (0, 0, 1))
+    ]
+
+
+class OSHOTLearner(OSHOTModule):
+    """Multi-task training, whose last part has two views, or meta steps, or both."""
+
+    def multi_task(self, batch: DetectionBatch) -> dict[str, Tensor]:
+        """Detection, and the rotations of the true boxes."""
+        upright = self.detector.encode(batch.images)
+        if self.method.variant == "tran-baseline":
+            return self.detector.losses(upright, batch.boxes, batch.labels)
+        boxes = batch.boxes if self.method.rotate == "boxes" else list(map(whole, batch.images))
+        rotation = self.rotation_loss(batch.images, boxes, upright, dropout=0)
+        detection = self.detector.losses(upright, batch.boxes, batch.labels)
+        return detection | {"rotation": self.method.rotation_weight * rotation}
+
+    def meta(self, batch: DetectionBatch) -> dict[str, Tensor]:
+        """Detection after adapting, as on a test image, to the batch's own detections."""
+        method, images = self.method, batch.images
+
+        def rotation() -> Tensor:
+            upright = self.detector.encode(images)
+            boxes = self.pseudo_boxes(images, upright)
+            return method.rotation_weight * self.rotation_loss(images, boxes, upright, dropout=0)
+
+        def detection() -> Tensor:
+            terms = self.detector.losses(self.detector.encode(images), batch.boxes, batch.labels)
+            return torch.stack(list(terms.values())).sum()
+
+        trained = [parameter for parameter in self.detector.parameters() if parameter.requires_grad]
+        loss = first_order_meta_loss(
+            self.adapted_parameters(),
+            trained,
+            rotation,
+            detection,
+            method.meta_steps,
+            method.meta_lr,
+        )
+        return {"adapted_detection": loss}
+
+    def losses(self, batch: DetectionBatch) -> dict[str, Tensor]:
+        batch, variant = self.flipped_at_random(batch), self.method.variant
+        if self.global_step < round((1 - self.method.last_part) * self.total_steps):
+            return self.multi_task(batch)
+        step = self.meta if variant in _META else self.multi_task
+        views = [step(view) for view in (two_views(batch) if variant in _TWO_VIEWS else [batch])]
+        return {name: torch.stack([terms[name] for terms in views]).sum() for name in views[0]}
