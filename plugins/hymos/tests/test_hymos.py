@@ -108,6 +108,7 @@ def test_a_style_model_is_reused_and_not_needed_to_predict(fit):
     first = fit()
     second = fit(style_from=first, style_width=16)
     assert "style" not in second.record["stages"]
+    assert "saw day, dusk, its target" in " ".join(second.notes)
     assert torch.equal(weights(second)["means"], weights(first)["means"])
     with pytest.raises(InputError, match="trained no style model"):
         fit(style_from=second)

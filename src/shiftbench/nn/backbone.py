@@ -53,7 +53,7 @@ class BackboneSpec:
     fixed_size: bool
 
     @classmethod
-    def of(cls, name: str) -> Self:
+    def of(cls, name: str, option: str = "--backbone") -> Self:
         """Describe a timm model name, an `hf-hub:` name, or a folder in timm's hub layout."""
         architecture, arguments = name, dict[str, Any]()
         try:
@@ -68,7 +68,7 @@ class BackboneSpec:
         except Exception as error:
             hint = suggestion(name, [*timm.list_models(), *timm.list_pretrained()])
             raise InputError(
-                f"--backbone {name} is not a timm model, or a folder with timm's config.json and "
+                f"{option} {name} is not a timm model, or a folder with timm's config.json and "
                 f"weights: {error}{hint}"
             ) from error
         mean, std = facts.get("mean", IMAGENET_DEFAULT_MEAN), facts.get("std", IMAGENET_DEFAULT_STD)

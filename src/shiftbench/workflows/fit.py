@@ -193,9 +193,8 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
             return
         results = score(job, views)
         results.metrics.update(stage_metrics)
-        results.notes.extend(
-            note for stage in runner.records.values() for note in stage.pop("notes")
-        )
+        notes = (note for stage in runner.records.values() for note in stage.pop("notes"))
+        results.notes.extend(dict.fromkeys(notes))
         pictures = dict(p for s in runner.records.values() for p in s.pop("pictures").items())
         pictures |= job.explain(module, world)
         seconds = {"predict": time.time() - trained, "total": time.time() - started}
@@ -206,9 +205,9 @@ def _execute(job: Job, folder: Path, record: dict[str, Any], started: float, wor
             "notes": results.notes,
         }
         examples = pick_examples(job.task, job.data, views)
+        for name in (stage.name for stage in runner.stages if stage.keep):
+            write_bytes(folder / f"{name}.safetensors", runner.artifacts[name].read_bytes())
         write_bytes(folder / WEIGHTS, weights.read_bytes())
-        for kept in (runner.artifacts[stage.name] for stage in runner.stages if stage.keep):
-            write_bytes(folder / kept.name, kept.read_bytes())
         write_results(folder, job, results)
         write_report(folder, record, job.task.headline, results, tracker.rows, examples, pictures)
         tracker.finish(results.metrics, examples)

@@ -35,7 +35,7 @@ plugin = Plugin(
         "demo": {
             "image_size": 48,
             "steps": 1000,
-            "method": {"width": 64, "lr": 5e-4, "flip": False},
+            "method": {"width": 64, "heads": 4, "lr": 5e-4, "flip": False},
         },
     },
 )

@@ -43,7 +43,9 @@ class StyleModule(ShiftModule):
         super().__init__(blueprint)
         self.method: StyleConfig = blueprint.method
         name, width, skips = _architecture(self.method)
-        spec = blueprint.backbone if name == OWN_BACKBONE else BackboneSpec.of(name)
+        spec = blueprint.backbone
+        if name != OWN_BACKBONE:
+            spec = BackboneSpec.of(name, "--method.style-encoder")
         encoder = StyleEncoder(spec, self.method.style_size, blueprint.dtype, blueprint.pretrained)
         self.stylizer = Stylizer(encoder, width, skips)
 
@@ -106,6 +108,10 @@ def style_stages(blueprint: Blueprint, *, target_styles: bool = False) -> list[S
 def trained_stylizer(context: StageContext) -> Stylizer:
     """The frozen model of `style_stages`, on the stage's device."""
     donor = context.blueprint.method.style_from
+    if donor:
+        record = Run(donor).record
+        seen = [*record["domains"], *["its target"] * (record["setting"] != "source-only")]
+        context.notes.append(f"The style model is that of {donor}, and saw {', '.join(seen)}.")
     try:
         module = context.restore(STAGE, StyleModule, run=donor)
     except RuntimeError as error:
