@@ -31,7 +31,7 @@ class Plugin:
         in_demo: Whether `shiftbench demo`, which aims at two minutes in all, runs this method.
         auxiliary: The name of an option that holds paths of more labelled images, of any classes.
             Without paths they are the source's classes outside `--known`, or else the known ones;
-            or nothing, if `--init` is a run that had some.
+            or nothing, if `--init` is a run of the same plugin.
     """
 
     api_version: int

@@ -122,5 +122,6 @@ def test_the_curve_is_what_separate_runs_would_give(go_on):
 
 
 def test_carried_momentum_changes_every_image_but_the_first(go_on):
-    reset, carried = (go_on(carry_momentum=choice).predictions for choice in (False, True))
+    always_boxes = {"score_threshold": 0, "adapt_threshold": 0}
+    reset, carried = (go_on(carry_momentum=c, **always_boxes).predictions for c in (False, True))
     assert len({row["path"] for row in reset if row not in carried}) == 2

@@ -96,9 +96,10 @@ def _plan(config: RunConfig, datasets: dict[str, Any], world: World) -> Job:
     inherits = plugin.adapts_source_model or task.adds_classes
     inherited = start.classes if start and inherits else ()
     paths_given = getattr(config.method, plugin.auxiliary) if plugin.auxiliary else None
-    earlier = start.record["auxiliary_classes"] if start else []
-    auxiliary = None if earlier and not paths_given else paths_given
+    continues = start and start.record["config"]["plugin"] == config.plugin
+    auxiliary = None if continues and not paths_given else paths_given
     data = prepare_fit(located, task, datasets, inherited, auxiliary)
+    earlier = start.record["auxiliary_classes"] if start else []
     data.auxiliary_classes = distinct_names([*earlier, *data.auxiliary_classes])
     if not data.target and plugin.setting not in ("source-only", "one-image"):
         raise InputError(f"The plugin '{config.plugin}' adapts to a target. Name it with --target.")

@@ -111,9 +111,11 @@ class OSHOTModule(RCNNModule):
     def explain(self, batch: DetectionBatch) -> dict[str, Tensor]:
         if self.method.variant == "tran-baseline":
             return {}
-        upright, (image,) = self.detector.encode(batch.images), batch.images
+        maps: list[Tensor] = []
+        with self.detector.backbone.register_forward_hook(lambda _, __, found: maps.extend(found)):
+            upright, (image,) = self.detector.encode(batch.images), batch.images
         regions = self.detector.pool(upright.features, self.pseudo_boxes([image], upright))
-        heat = functional.grad_cam(upright.features, self.rotation_logits(regions)[:, 0].sum())
+        heat = functional.grad_cam(maps[-1], self.rotation_logits(regions)[:, 0].sum())
         heat = F.interpolate(heat, upright.images.tensors.shape[2:], mode="bilinear")
         light = 0.2 + 0.8 * heat[0, :, : image.shape[1], : image.shape[2]]
         title = "Grad-CAM: the bright parts tell the rotation head that an image is upright"
