@@ -33,3 +33,20 @@ def pytest_runtest_setup(item):
 
         if torch.cuda.device_count() < marker.kwargs.get("count", 1):
             pytest.skip("not enough CUDA devices")
+
+
+@pytest.fixture
+def colours(tmp_path):
+    """Options naming a source of 30 images and a target of 39, of three colours."""
+    from helpers import write_domain  # Only now, since its imports read the environment.
+
+    return {
+        "source": write_domain(tmp_path / "data/day"),
+        "target": write_domain(tmp_path / "data/night", count=13),
+    }
+
+
+@pytest.fixture
+def tiny(colours):
+    """Options that make a real plugin finish in a moment."""
+    return {**colours, "backbone": "demo", "image_size": 32, "steps": 4, "batch_size": 6}

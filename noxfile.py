@@ -14,7 +14,9 @@ nox.options.sessions = ["check"]
 def check(session: nox.Session) -> None:
     """One session, since each environment costs a copy of torch. Arguments go to pytest."""
     tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "test", "lint")
-    session.install(*tools, "--editable=.[wandb]", *(f"--editable=./{path}" for path in PLUGINS))
+    session.install(
+        *tools, "--editable=.[onnx,wandb]", *(f"--editable=./{path}" for path in PLUGINS)
+    )
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy", *SOURCES)

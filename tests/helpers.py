@@ -1,17 +1,22 @@
 """Making small data on disk, and comparing runs."""
 
+import csv
+import signal
 import subprocess
 import sys
 import zlib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 from PIL import Image
 
-from shiftbench import registry
+from shiftbench import Interrupted, fit, registry
 from shiftbench.data.prepare import prepare_fit
+from shiftbench.engine.training import Training
 from shiftbench.options import resolve
 
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
@@ -74,6 +79,39 @@ def command(*arguments, **settings):
 
 def weights(run):
     return safetensors.torch.load_file(Path(run, "model.safetensors"))
+
+
+def demo_of(name):
+    plugin = registry.load_plugin(name)
+    return (
+        resolve_name(plugin.demo)()
+        if plugin.demo
+        else registry.load(registry.TASKS, plugin.task)().demo()
+    )
+
+
+def resumed(monkeypatch, name, stage, step, **options):
+    """A run that was stopped after a step of a stage, and started again."""
+    save = Training._save
+
+    def save_and_stop(self):
+        if (self._name, self._module.global_step) == (stage, step):
+            save(self)
+            raise Interrupted(signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):  # noqa: PT012
+        patch.setattr(Training, "_save", save_and_stop)
+        fit(name, out="resumed", checkpoint_seconds=0, **options)
+    return fit(name, out="resumed", **options)
+
+
+def table(run, name):
+    with Path(run, name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def near(expected, tolerance=1e-5):
+    return pytest.approx(expected, abs=tolerance)
 
 
 def assert_same_run(first, second):

@@ -6,12 +6,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import weights
+from helpers import demo_of, weights
 
 import shiftbench
 from shiftbench import registry
 
 INSTALLED = [info.name for info in shiftbench.plugins() if info.plugin]
+# A plugin that brings its own task also brings its own test of this, in that task's layout.
+OF_CORE_TASKS = [
+    name
+    for name in INSTALLED
+    if registry.load(registry.TASKS, registry.load_plugin(name).task).__module__.startswith(
+        "shiftbench."
+    )
+]
 
 
 def targets(task):
@@ -37,7 +45,7 @@ def answers(rows):
     return sorted((Path(row["path"]).name, *map(str, list(row.values())[1:])) for row in rows)
 
 
-@pytest.mark.parametrize("name", INSTALLED)
+@pytest.mark.parametrize("name", OF_CORE_TASKS)
 def test_target_labels_change_no_weight_and_no_prediction(name):
     plugin = registry.load_plugin(name)
     task = registry.load(registry.TASKS, plugin.task)()
@@ -67,5 +75,5 @@ def test_target_labels_change_no_weight_and_no_prediction(name):
 def test_runs_on_a_gpu_and_opens_on_a_cpu(name):
     run = shiftbench.fit(name, accelerator="gpu")
     task = registry.load(registry.TASKS, run.record["task"])()
-    on_cpu = shiftbench.evaluate(run, task.demo().target, accelerator="cpu")
+    on_cpu = shiftbench.evaluate(run, demo_of(name).target, accelerator="cpu")
     assert on_cpu.metrics[task.headline] == pytest.approx(run.metrics[task.headline], abs=0.05)

@@ -145,4 +145,4 @@ def test_a_non_finite_loss_says_where(colours):
 
 def test_a_module_can_end_its_stage_early(colours):
     run = shiftbench.fit("toy", **colours, select="last", method={"stop_at": 3})
-    assert [run.record["stages"][name]["step"] for name in ("first", "second")] == [3, 3]
+    assert [run.record["stages"][name]["steps"] for name in ("first", "second")] == [3, 3]

@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 
 import shiftbench
 from shiftbench.blueprint import Blueprint
-from shiftbench.methods.probe.module import logistic_regression
 from shiftbench.nn import Augment
 from shiftbench.nn.augment import adjust_colours
 from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.nn.detector import Detector, flip_boxes
+from shiftbench.nn.linear import logistic_regression
 from shiftbench.nn.optim import rate_factor
 from shiftbench.options import resolve
 

@@ -72,7 +72,7 @@ def test_the_checkpoint_is_chosen_on_source_validation(colours, monkeypatch, rul
     monkeypatch.setattr(Runner, "_validate", validate)
     run = shiftbench.fit("toy", **colours, select=rule, method={"plain": True})
     assert weights(run)["head.weight"].equal(states[step])
-    assert (run.record["selection"], run.record["stages"]["first"]["step"]) == (rule, step)
+    assert (run.record["selection"], run.record["stages"]["first"]["kept"]) == (rule, step)
     assert run.metrics["source_val_accuracy"] == {4: 0.9, 8: 0.7}[step]
 
 

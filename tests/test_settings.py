@@ -1,10 +1,11 @@
 """What each setting lets a method see, and the tasks beyond closed-set classification."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import write_file
+from helpers import write_domain, write_file
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,3 +74,15 @@ def test_a_threshold_accepts_its_share_and_no_more_than_it_must(values, share):
     accepted = scores[scores > threshold_accepting(scores, share)]
     assert len(accepted) / len(scores) >= share
     assert (scores > accepted.min()).double().mean() < share
+
+
+@pytest.mark.parametrize("order", ["shuffled", "class", "domain", "path"])
+def test_a_stream_arrives_in_the_order_asked(toys, colours, order):
+    targets = [colours["target"], write_domain("dusk", count=2)]
+    run = shiftbench.fit("toy-stream", **colours | {"target": targets}, order=order, batch_size=1)
+    arrived = [Path(r["path"]) for r in sorted(run.predictions, key=lambda r: int(r["score"]))]
+    classes, domains = ([path.parts[place] for path in arrived] for place in (-2, -3))
+    assert (classes == sorted(classes)) == (order == "class")
+    assert (domains == ["night"] * 39 + ["dusk"] * 6) == (order in ("domain", "path"))
+    assert ([path.stem for path in arrived[:13]] == list(map(str, range(13)))) == (order == "path")
+    assert any("labels decided" in note for note in run.notes) == (order == "class")

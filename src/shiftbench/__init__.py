@@ -11,11 +11,16 @@ from shiftbench.runs import Run
 
 if TYPE_CHECKING:
     from shiftbench.workflows.apply import evaluate, predict
+    from shiftbench.workflows.auto import auto
     from shiftbench.workflows.demo import demo
+    from shiftbench.workflows.export import export
     from shiftbench.workflows.fit import fit
+    from shiftbench.workflows.inspect import inspect
 
 # These import torch, which takes seconds, so they load on first use.
-_WORKFLOWS = {"fit": "fit", "evaluate": "apply", "predict": "apply", "demo": "demo"}
+_WORKFLOWS = {"evaluate": "apply", "predict": "apply"} | {
+    name: name for name in ("auto", "demo", "export", "fit", "inspect")
+}
 
 __all__ = [
     "InputError",
@@ -26,9 +31,12 @@ __all__ = [
     "RunConfig",
     "ShiftbenchError",
     "TrainingError",
+    "auto",
     "demo",
     "evaluate",
+    "export",
     "fit",
+    "inspect",
     "plugins",
     "predict",
 ]

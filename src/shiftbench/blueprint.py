@@ -1,5 +1,6 @@
 """What a method's model is built from, in training and when a run is opened again."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from shiftbench.config import RunConfig
 from shiftbench.nn.backbone import BackboneSpec, Encoder, FeatureMaps
+from shiftbench.starts import Start, open_start
 
 _DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -20,6 +22,7 @@ class Blueprint:
         domains: The source domains, in the order of their indices.
         source_size: The number of training images, for lengths given in epochs.
         precision: The resolved `--precision`.
+        target_size: The number of target images to adapt to.
         pretrained: Whether backbones load their weights; false when saved ones will follow.
     """
 
@@ -29,6 +32,7 @@ class Blueprint:
     source_size: int
     backbone: BackboneSpec
     precision: str
+    target_size: int = 0
     pretrained: bool = True
 
     @property
@@ -40,6 +44,15 @@ class Blueprint:
     def dtype(self) -> torch.dtype:
         """The type to autocast heavy layers to."""
         return _DTYPES[self.precision]
+
+    @property
+    def start(self) -> Start | None:
+        """The model that `--init` names."""
+        return open_start(self.config.init, self.config.known) if self.config.init else None
+
+    def steps_for(self, epochs: int | None, images: int) -> int:
+        """The steps of that many passes over `images`; without `epochs`, `--steps`."""
+        return epochs * math.ceil(images / self.config.batch_size) if epochs else self.config.steps
 
     def encoder(self) -> Encoder:
         """The backbone, giving one vector an image."""

@@ -80,7 +80,7 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
         for name, function in _COMMANDS.items()
     }
     commands["demo"].add_argument("--out", metavar="DIR", help="Where the runs go. [runs/demo]")
-    for name in ("evaluate", "predict"):
+    for name in ("evaluate", "predict", "export"):
         commands[name].add_argument("run", metavar="RUN", help="A finished run's folder.")
     commands["evaluate"].add_argument(
         "--out", metavar="DIR", help="A new folder for the metrics, predictions and report."
@@ -89,6 +89,10 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     commands["predict"].add_argument(
         "--out", metavar="FILE", required=True, help="A .csv or .jsonl file."
     )
+    export = commands["export"].add_argument
+    export("--out", metavar="FILE", required=True, help="A .onnx or .pt2 file.")
+    export("--format", metavar="onnx|pt2", help="By default, the file's extension.")
+    export("--unadapted", action="store_true", help="A test-time method, as it is before adapting.")
     _add_flags(commands["evaluate"], EvaluateOptions, {})
     _add_flags(commands["predict"], RuntimeOptions, {})
     if arguments[0] == "fit":
@@ -166,12 +170,23 @@ def _predict(**options: Any) -> None:
         print(f"Wrote {len(result.predictions)} predictions to {options['out']}")
 
 
+def _export(**options: Any) -> None:
+    """Write a run's model as one file that needs no shiftbench, and check it against the run."""
+    result = shiftbench.export(**options)
+    _print_results({}, result.notes)
+    print(
+        f"Wrote {result.path}. On {result.images} images it decides as the run does in float32, "
+        f"with scores within {result.difference:.1g}."
+    )
+
+
 _COMMANDS: dict[str, Any] = {
     "demo": _demo,
     "plugins": _plugins,
     "fit": _fit,
     "evaluate": _evaluate,
     "predict": _predict,
+    "export": _export,
 }
 
 

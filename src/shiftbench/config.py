@@ -35,6 +35,12 @@ AbsolutePath = Annotated[
 AbsolutePaths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_texts)]
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
+Order = Literal["shuffled", "class", "domain", "path"]
+
+SOURCE_WEIGHTED_RULES = ("iwcv", "dev")
+LABEL_FREE_RULES = ("entropy", "im", "bnm", "snd", "class-ami", *SOURCE_WEIGHTED_RULES)
+TARGET_LABEL_RULES = ("labelled", "oracle")
+Rule = Literal["source-val", "last", *LABEL_FREE_RULES, *TARGET_LABEL_RULES]  # type: ignore[valid-type]
 
 
 class Options(BaseModel):
@@ -65,6 +71,9 @@ class RuntimeOptions(Options):
     skip_unreadable: bool = Field(
         False, description="Skip and count unreadable files and bad boxes instead of stopping."
     )
+    order: Order = Field(
+        "shuffled", description="How images reach an online method; class reads target labels."
+    )
 
 
 class DataOptions(Options):
@@ -94,7 +103,7 @@ class RunConfig(RuntimeOptions, DataOptions):
     )
     metadata: Texts = Field((), description="Manifest columns that describe a domain.")
     out: PathText = Field(None, description="The run folder (default: under runs/).")
-    init: PathText = Field(None, description="Start from this run's model.")
+    init: PathText = Field(None, description="Start from this run's model, or a timm checkpoint.")
     preset: Literal["fast", "paper"] = Field(
         "fast", description="fast takes minutes on two cores; paper is the published recipe."
     )
@@ -107,8 +116,14 @@ class RunConfig(RuntimeOptions, DataOptions):
     batch_size: int = Field(32, ge=1, description="Images in a step, over all devices.")
     steps: int = Field(400, ge=1, description="Length of each training stage.")
     seed: int = Field(0, ge=0, description="Decides splits, batches and initial weights.")
-    select: Literal["source-val", "last"] = Field(
-        "source-val", description="Keep the best checkpoint on held-out source images, or the last."
+    select: Rule = Field(
+        "source-val", description="What picks a checkpoint; labelled and oracle read target labels."
+    )
+    select_images: int = Field(
+        1024, ge=1, description="Most target images that a label-free rule judges by."
+    )
+    select_labels: int = Field(
+        50, ge=1, description="Target labels that --select labelled takes out of the scoring."
     )
     val_fraction: float = Field(
         0.1, ge=0, le=0.5, description="Share held out of a source domain without a val split."

@@ -13,7 +13,7 @@ from shiftbench.config import DATA_OPTIONS, Options, RunConfig
 from shiftbench.errors import InputError, suggestion
 from shiftbench.files import MEGABYTE, read_text
 from shiftbench.registry import load_plugin
-from shiftbench.runs import Run
+from shiftbench.starts import open_start
 
 DEMO_BACKBONE = "demo"
 DATASET_NAME = re.compile(r"<(source|target) \d+>")
@@ -75,7 +75,7 @@ def resolve(options: Mapping[str, Any], file: str | os.PathLike[str] | None = No
     """The configuration that these options ask for.
 
     In rising precedence: defaults, the plugin's preset, its demo preset when no data is named,
-    the backbone and image size of the `init` run, the YAML file, and `options`.
+    the backbone and image size of the `init` model, the YAML file, and `options`.
     """
     given = merge(read_yaml(file) if file else {}, options)
     if not given.get("plugin"):
@@ -86,8 +86,11 @@ def resolve(options: Mapping[str, Any], file: str | os.PathLike[str] | None = No
     if not any(given.get(name) for name in DATA_OPTIONS):
         layers += [{"backbone": DEMO_BACKBONE}, plugin.presets.get("demo", {})]
     if given.get("init"):
-        start = Run(str(given["init"]) if isinstance(given["init"], int) else given["init"])
-        layers.append({key: start.record["config"][key] for key in ("backbone", "image_size")})
+        init = given["init"]
+        start = open_start(os.path.expanduser(str(init) if isinstance(init, int) else init))
+        if "backbone" not in {*start.options, *given}:
+            raise InputError(f"--init {init} holds only weights. Name its model with --backbone.")
+        layers.append(start.options)
     return _with_absolute_paths(build(merge(*layers, given)))
 
 

@@ -29,6 +29,7 @@ class Plugin:
             `fast`, `paper` and `demo`. `demo` applies on top of the others on the demo data.
             `paper:NAME` and the like apply on top of their preset for `--method.variant NAME`.
         in_demo: Whether `shiftbench demo`, which aims at two minutes in all, runs this method.
+        demo: `module:name` of a function that gives `DemoData`, where the task's will not do.
         auxiliary: The name of an option that holds paths of more labelled images, of any classes.
             Without paths they are the source's classes outside `--known`, or else the known ones;
             or nothing, if `--init` is a run of the same plugin.
@@ -43,6 +44,7 @@ class Plugin:
     config: type[MethodConfig] = MethodConfig
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     in_demo: bool = False
+    demo: str | None = None
     auxiliary: str | None = None
 
     def __post_init__(self) -> None:
@@ -53,5 +55,5 @@ class Plugin:
 
     @property
     def adapts_source_model(self) -> bool:
-        """Whether `--init` can stand in for `--source`."""
+        """Whether adapting needs no source image, so that `--init` can stand in for them."""
         return self.setting in ("source-free", "stream")

@@ -6,20 +6,19 @@ from pydantic import Field
 
 from shiftbench.config import MethodConfig
 
+Optimizer = Literal["adamw", "adam", "sgd", "nesterov", "lars"]
+Schedule = Literal["cosine", "constant", "step", "inverse"]
+
 
 class OptimizerConfig(MethodConfig):
     """The optimiser and its schedule."""
 
-    optimizer: Literal["adamw", "sgd", "lars"] = Field(
-        "adamw", description="SGD and LARS have momentum 0.9."
-    )
+    optimizer: Optimizer = Field("adamw", description="SGD and LARS have momentum 0.9.")
     lr: float = Field(1e-4, gt=0, description="Peak learning rate of the pretrained layers.")
     head_lr_factor: float = Field(10, gt=0, description="Multiplies the rate of new layers.")
     bias_lr_factor: float = Field(1, gt=0, description="Multiplies the rate of biases.")
     weight_decay: float = Field(1e-4, ge=0, description="Applies to weight matrices only.")
-    schedule: Literal["cosine", "constant", "step"] = Field(
-        "cosine", description="The rate after warm-up."
-    )
+    schedule: Schedule = Field("cosine", description="The rate after warm-up.")
     warmup: float = Field(0.05, ge=0, lt=1, description="Share of the steps spent warming up.")
     warmup_from: float = Field(0, ge=0, le=1, description="Share of the rate to warm up from.")
     drop_at: float = Field(
@@ -65,6 +64,37 @@ CLASSIFIER_PRESETS: dict[str, dict[str, Any]] = {
         "method": {"lr": 1e-3, "flip": False},
     },
 }
+
+
+class AdaptConfig(ClassifierConfig):
+    """A source model trained as by `erm`, then adapted for `--steps` by another optimiser."""
+
+    source_length: float = Field(
+        2.5, gt=0, description="The source model's steps, as a multiple of --steps."
+    )
+    adapt_optimizer: Optimizer = Field("adamw", description="The optimiser when adapting.")
+    adapt_lr: float = Field(5e-5, gt=0, description="Its peak rate in the backbone.")
+    adapt_head_lr_factor: float = Field(10, gt=0, description="Multiplies that in other layers.")
+    adapt_weight_decay: float = Field(1e-4, ge=0, description="Its weight decay.")
+    adapt_schedule: Schedule = Field("cosine", description="Its schedule.")
+
+    @property
+    def adaptation(self) -> OptimizerConfig:
+        """The `adapt_*` options, for `scheduled_optimizer`."""
+        names = ("optimizer", "lr", "head_lr_factor", "weight_decay", "schedule")
+        options = {name: getattr(self, f"adapt_{name}") for name in names}
+        return OptimizerConfig(**options, warmup=self.warmup, drop_at=self.drop_at)
+
+
+def adapt_presets(paper: dict[str, Any], **fast: Any) -> dict[str, dict[str, Any]]:
+    """Presets for an `AdaptConfig`. Under `paper`, the source model has `erm`'s recipe."""
+    source, demo = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
+    shared = {"select": "im", "val_checks": 2}
+    return {
+        "fast": {**shared, "image_size": 112, "steps": 200, **fast},
+        "paper": {**shared, **paper, "method": source["method"] | paper["method"]},
+        "demo": {**demo, "steps": 80, "method": {**demo["method"], "adapt_lr": 3e-4}},
+    }
 
 
 class DetectorConfig(OptimizerConfig):

@@ -16,7 +16,12 @@ _NOUNS = {PLUGINS: "plugin", TASKS: "task", BENCHMARKS: "benchmark"}
 # For install hints only: the folders under plugins/ that each method needs.
 FIRST_PARTY = {
     "adain-dg": ("style", "adain-dg"),
+    "adagraph": ("adagraph",),
     "cow": ("cow",),
+    "mda": ("mda",),
+    **dict.fromkeys(("adabn", "omla", "onda", "tent"), ("online",)),
+    **dict.fromkeys(("coral", "deep-coral", "meca"), ("coral",)),
+    **dict.fromkeys(("plr", "shot"), ("plr",)),
     "hymos": ("style", "hymos"),
     "ood": ("ood",),
     "oshot": ("oshot",),

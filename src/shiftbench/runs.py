@@ -17,6 +17,7 @@ from shiftbench.files import PARTIAL_SUFFIX, read_json, write_json, write_text
 FORMAT_VERSION = 1
 RECORD = "run.json"
 WEIGHTS = "model.safetensors"
+ADAPTED = "adapted.safetensors"
 WORK = "work"
 _LOCK = ".lock"
 

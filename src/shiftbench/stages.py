@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from shiftbench.blueprint import Blueprint
 from shiftbench.data import ShiftDataModule
 from shiftbench.engine.context import INIT, StageContext
-from shiftbench.tasks import ShiftModule
+from shiftbench.engine.selection import UNADAPTED
+from shiftbench.tasks import ShiftModule, TrainingModule
 
-__all__ = ["INIT", "Compute", "Fit", "Stage", "StageContext"]
+__all__ = ["INIT", "UNADAPTED", "Compute", "Fit", "Stage", "StageContext"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,26 +21,37 @@ class Stage:
     Attributes:
         name: Unique in the run, and usable as a file name.
         trains_source_model: In the source-free and stream settings, only such a stage sees the
-            source. It never sees the target, and `--init` takes its place.
+            source. It never sees the target, and an `--init` model of the same classes takes its
+            place.
+        model: The class that predicts with this stage's weights, if not the plugin's `model`.
         score_as: Also score this stage's model on the target, with this prefix on the metrics.
         learned: With `score_as`, the classes learned so far. Later ones are left out of its test.
+        rule: A label-free rule that the method itself prescribes here. Only a `--select` that reads
+            target labels overrides it.
         keep: Leave this stage's weights in the run folder too, as `NAME.safetensors`.
     """
 
     name: str
     trains_source_model: bool = False
+    model: Callable[[Blueprint], ShiftModule] | None = None
     score_as: str | None = None
     learned: Sequence[str] | None = None
+    rule: str | None = None
     keep: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(Stage):
-    """Train a module with a fresh Trainer, for `steps` or else `--steps`."""
+    """Train a module with a fresh Trainer, for `steps` or else `--steps`.
 
-    module: Callable[[StageContext], ShiftModule]
+    Attributes:
+        adapts: The module starts as a trained model, which is a candidate for `--select` too.
+    """
+
+    module: Callable[[StageContext], TrainingModule]
     data: Callable[[StageContext], ShiftDataModule]
     steps: int | None = None
+    adapts: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

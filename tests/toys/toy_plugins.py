@@ -10,10 +10,12 @@ import torch
 from torch import nn
 
 from shiftbench import MethodConfig, Plugin
+from shiftbench.adaptation import source_stage
 from shiftbench.data.benchmarks import Benchmark
 from shiftbench.data.readers import read_classification
 from shiftbench.errors import SettingError
 from shiftbench.nn import gather_with_gradients, to_float
+from shiftbench.recipes import ClassifierConfig
 from shiftbench.stages import Compute, Fit
 from shiftbench.tasks import (
     MAIN,
@@ -113,9 +115,13 @@ def toy_stages(blueprint):
 class Counter(Toy):
     """Scores each image with the size of its batch, plus 100 for each batch before it."""
 
+    def __init__(self, blueprint):
+        super().__init__(blueprint)
+        self.keeps_state = blueprint.config.plugin == "toy-stream"
+
     def predict_target(self, batch):
         score = len(batch.images) + 100 * self.predicted
-        self.predicted += self.blueprint.config.plugin == "toy-stream"
+        self.predicted += self.keeps_state
         return {MAIN: [{"label": 0, "score": score}] * len(batch.images)}
 
 
@@ -134,6 +140,21 @@ def snooping_stages(blueprint):
         name="a", run=lambda c: _snoop("a", c), trains_source_model=True, score_as="source_only"
     )
     return [source, Compute(name="b", run=lambda c: _snoop("b", c))]
+
+
+class Harmful(Toy):
+    def losses(self, batch):
+        return {"class": self.cross_entropy(self(batch.images), 0 * batch.labels)}
+
+
+def harmful_stages(blueprint):
+    (source,) = toy_stages(blueprint)[:1]
+    harm = replace(source, name="harm", module=lambda c: c.restore("first", Harmful), adapts=True)
+    return [replace(source, trains_source_model=True, score_as="source_only", steps=20), harm]
+
+
+def source_model_stages(blueprint):
+    return [source_stage(blueprint)]
 
 
 def _colour(images):
@@ -223,7 +244,15 @@ def _plugin(model, stages, task="classification", setting="source-only"):
 toy = _plugin("Toy", "toy_stages")
 source_only = _plugin("Counter", "snooping_stages")
 unlabelled_target = replace(source_only, setting="unlabelled-target")
-source_free = replace(source_only, setting="source-free")
+source_free = replace(
+    source_only, setting="source-free", presets={"fast": toy.presets["fast"] | {"select": "last"}}
+)
+harmful = _plugin("Toy", "harmful_stages")
+source_model = replace(
+    _plugin("", "source_model_stages", setting="stream"),
+    model="shiftbench.tasks:ClassifierModule",
+    config=ClassifierConfig,
+)
 stream = replace(source_only, setting="stream")
 one_image = replace(source_only, setting="one-image")
 metadata = replace(source_only, setting="metadata")

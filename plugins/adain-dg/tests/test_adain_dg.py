@@ -1,14 +1,11 @@
-import signal
-
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_run, weights, write_domain
+from helpers import assert_same_run, resumed, weights, write_domain
 from torch import nn
 
 import shiftbench
-from shiftbench import InputError, Interrupted
-from shiftbench.engine.training import Training
+from shiftbench import InputError
 from shiftbench.options import resolve
 from shiftbench_adain_dg import functional
 from shiftbench_adain_dg.ddaig import DDAIG
@@ -156,17 +153,9 @@ def test_epi_fcrs_episodes_train_only_the_main_network(options, monkeypatch):
 
 
 def test_mmld_resumes_with_its_clusters(options, monkeypatch):
-    method, save = {"variant": "dg-mmld", "p": 0, "clusterings": 2}, Training._save
-
-    def save_and_stop(self):
-        save(self)
-        if self._module.global_step == 3:
-            raise Interrupted(signal.SIGTERM)
-
-    with monkeypatch.context() as patch, pytest.raises(Interrupted):  # noqa: PT012
-        patch.setattr(Training, "_save", save_and_stop)
-        fit(options | {"out": "run", "checkpoint_seconds": 0}, **method)
-    assert_same_run(fit(options | {"out": "run"}, **method), fit(options, **method))
+    method = {"variant": "dg-mmld", "p": 0, "clusterings": 2}
+    run = resumed(monkeypatch, "adain-dg", "train", 3, **options, method=method)
+    assert_same_run(run, fit(options, **method))
 
 
 @pytest.mark.parametrize("variant", ["dg-mmld", "epi-fcr", "ddaig"])

@@ -85,7 +85,7 @@ def test_an_episode_ends_at_its_first_passing_check_or_at_the_cap():
         return shiftbench.fit("cow", source=write_domain("s"), known=2, **SMALL, method=method)
 
     easy, impossible = fit(0), fit(1e9)
-    assert [run.record["stages"]["learn-1"]["step"] for run in (easy, impossible)] == [2, 6]
+    assert [run.record["stages"]["learn-1"]["steps"] for run in (easy, impossible)] == [2, 6]
     assert ["reached its cap" in " ".join(run.notes) for run in (easy, impossible)] == [False, True]
 
 

@@ -83,9 +83,13 @@ class Domains:
                 ]
             if not found:
                 raise InputError(f"Found no images in {domain}.")
-            if any(len(sample.metadata) != len(reading.metadata) for sample in found):
-                raise InputError(f"--metadata names manifest columns, but {domain} is no manifest.")
             samples += found
+            # A target may do without metadata, but not in part.
+            wanted = reading.metadata if reading.classes is None else samples[0].metadata
+            if any(len(sample.metadata) != len(wanted) for sample in found):
+                raise InputError(
+                    f"--metadata names manifest columns, but not all of {some(domains)} have them."
+                )
         return samples
 
     def _at(self, location: str, reading: Reading) -> list[Sample]:

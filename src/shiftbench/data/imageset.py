@@ -83,6 +83,11 @@ class ImageSet:
         index = {name: place for place, name in enumerate(self.domain_names)}
         return torch.tensor([index[sample.domain] for sample in self._samples], dtype=torch.long)
 
+    @cached_property
+    def metadata(self) -> Tensor:
+        """Each image's `--metadata` columns (N, M), in float64; M is 0 if it has none."""
+        return torch.tensor([sample.metadata for sample in self._samples], dtype=torch.float64)
+
     def subset(self, indices: Iterable[int]) -> Self:
         """Some of the images, with the same class and domain numbering."""
         subset = type(self)([self._samples[i] for i in indices], self.classes, self._store)
@@ -99,7 +104,7 @@ class ImageSet:
             labels=self.labels[positions],
             domains=self.domains[positions],
             indices=positions,
-            metadata=torch.tensor([sample.metadata for sample in samples]),
+            metadata=self.metadata[positions],
         )
 
 

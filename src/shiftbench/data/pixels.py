@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from torch import sym_max, sym_min
 
 from shiftbench import cache
 from shiftbench.data.boxes import settle_boxes
@@ -22,7 +23,6 @@ from shiftbench.files import check_size
 from shiftbench.progress import progress_bar
 
 _WIDEST = (1333, 600)
-_LONGEST_ASPECT = _WIDEST[0] / _WIDEST[1]
 _HEADER = struct.Struct("<5I16s")
 _MAX_DECODERS = 16
 _SAMPLES_PER_JOB = 32
@@ -39,8 +39,11 @@ class Resize:
         """The working width and height of an image."""
         if not self.keep_aspect:
             return self.side, self.side
-        scale = self.side / max(min(width, height), max(width, height) / _LONGEST_ASPECT)
-        return max(1, round(width * scale)), max(1, round(height * scale))
+        # In whole numbers and symbolic functions, so that an exported model can do the same.
+        (long, short), sides = _WIDEST, (width, height)
+        unit = sym_max(long * sym_min(*sides), short * sym_max(*sides))
+        columns, rows = (sym_max(1, (2 * long * self.side * s + unit) // (2 * unit)) for s in sides)
+        return columns, rows
 
 
 class _Header(NamedTuple):
@@ -157,7 +160,9 @@ class PixelStore:
             except InputError as error:
                 raise InputError(f"{sample.path}: {error}") from error
         size = self.resize.of(*decoded.size)
-        pixels = decoded.image.resize(size, Image.Resampling.BILINEAR).tobytes()
+        # Width first, as in an exported model. Left to itself, Pillow may go either way.
+        narrowed = decoded.image.resize((size[0], decoded.image.height), Image.Resampling.BILINEAR)
+        pixels = narrowed.resize(size, Image.Resampling.BILINEAR).tobytes()
         return key, _HEADER.pack(*size, *decoded.size, decoded.orientation, _hash(pixels)) + pixels
 
 

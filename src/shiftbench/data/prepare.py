@@ -7,13 +7,19 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shiftbench.config import DataOptions, EvaluateOptions, RunConfig
+from shiftbench.config import (
+    TARGET_LABEL_RULES,
+    DataOptions,
+    EvaluateOptions,
+    RunConfig,
+)
 from shiftbench.data import splits
 from shiftbench.data.domains import Domains
 from shiftbench.data.names import UNKNOWN, distinct_names, match_name, name_key, some
 from shiftbench.data.pixels import PixelStore
 from shiftbench.data.samples import Reading, Sample
 from shiftbench.errors import InputError
+from shiftbench.files import digest
 
 if TYPE_CHECKING:
     from shiftbench.tasks.base import Task
@@ -28,7 +34,10 @@ class ShiftData:
         source_classes: Every class of the source, known or not.
         target: The images to predict, with their labels for the scorer.
         unlabelled: The target images that a method may adapt to, without labels.
-        auxiliary: Labelled images of any classes, for a plugin that asks for them.
+        target_domains: The target's domains, in the order given.
+        selection: The target images that `--select` judges by; labelled if the rule reads labels.
+        auxiliary: Labelled images of any classes, for a plugin that asks for them. In the
+            `metadata` setting, the unlabelled images of domains other than the target.
         auxiliary_classes: Their classes, and those that the `--init` run had.
         skipped: One line for each file or box that `--skip-unreadable` passed over.
     """
@@ -40,6 +49,8 @@ class ShiftData:
     validation: list[Sample] = field(default_factory=list)
     target: list[Sample] = field(default_factory=list)
     unlabelled: list[Sample] = field(default_factory=list)
+    target_domains: tuple[str, ...] = ()
+    selection: list[Sample] = field(default_factory=list)
     auxiliary: list[Sample] = field(default_factory=list)
     auxiliary_classes: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
@@ -48,10 +59,11 @@ class ShiftData:
     def fingerprint(self) -> str:
         """A hash of every image's content, label and role."""
         state = hashlib.sha256(repr(self.classes).encode())
-        for part in (self.train, self.validation, self.target, self.unlabelled, self.auxiliary):
+        parts = (self.train, self.validation, self.target, self.unlabelled, self.auxiliary)
+        for part in (*parts, self.selection):
             state.update(b"|")
-            for s in part:
-                state.update(repr((s.key, s.domain, s.label, s.boxes, s.metadata)).encode())
+            for sample in part:
+                state.update(repr(sample.identity()).encode())
         return state.hexdigest()[:32]
 
 
@@ -168,6 +180,31 @@ def _split_source(
         raise InputError(f"No training image is left for {some(missing)}.{reason}")
 
 
+def _other_domains(
+    domains: Domains, source: list[Sample], named: Sequence[str], reading: Reading
+) -> tuple[list[Sample], list[Sample]]:
+    """The labelled source; and, without labels or test splits, the rest of it and `--data`."""
+    others = domains.read([name for name in domains.names if name not in named], reading)
+    others += [sample for sample in source if not sample.labelled]
+    labelled = [sample for sample in source if sample.labelled]
+    return labelled or source, [s.without_labels() for s in others if s.split != "test"]
+
+
+def _set_selection_aside(data: ShiftData, config: RunConfig) -> None:
+    """The labelled subset is drawn uniformly, and is predicted but not scored."""
+    data.selection = data.unlabelled[: config.select_images]
+    if config.select in TARGET_LABEL_RULES:
+        data.selection = [sample for sample in data.target if sample.labelled]
+        if not data.selection:
+            raise InputError(f"--select {config.select} needs a target with labels.")
+    if config.select == "labelled":
+        groups = splits.identical_groups(data.selection)
+        groups.sort(key=lambda group: digest(config.seed, group[0].key))
+        data.selection = [group[0] for group in groups[: config.select_labels]]
+        spent = {sample.pixels_key for sample in data.selection}
+        data.target = [s.without_labels() if s.pixels_key in spent else s for s in data.target]
+
+
 def _settle_auxiliary(data: ShiftData, found: Sequence[Sample]) -> None:
     """Images that are scored or held out are not trained on here either."""
     labelled = [sample for sample in found if sample.labelled]
@@ -183,12 +220,15 @@ def prepare_fit(
     datasets: Mapping[str, Any],
     inherited: Sequence[str],
     auxiliary: Sequence[str] | None = None,
+    *,
+    other_domains: bool = False,
 ) -> ShiftData:
     """The data of a fit.
 
     The `--init` model's classes, if `inherited`, stand in for the source. In a task that adds
     classes, the source's new ones follow them instead. `auxiliary` is None unless the plugin
-    needs such images; then it has their paths, if the user named any.
+    needs such images; then it has their paths, if the user named any. `other_domains` asks for
+    those that are neither source nor target.
     """
     reading = _reading(config, config.metadata)
     domains = Domains(task, config, datasets, reading)
@@ -205,7 +245,10 @@ def prepare_fit(
     elif not source_names:
         raise InputError("Name the labelled images with --source.")
     else:
-        source = _trainable(domains.read(source_names, reading), task, reading.notes)
+        source = domains.read(source_names, reading)
+        if other_domains:
+            source, extra = _other_domains(domains, source, [*source_names, *target_names], reading)
+        source = _trainable(source, task, reading.notes)
         every_class = distinct_names(chain.from_iterable(sample.class_names for sample in source))
         default = domains.benchmark.known if domains.benchmark and task.rejects else None
         classes = _known_classes(default if config.known is None else config.known, every_class)
@@ -221,6 +264,7 @@ def prepare_fit(
     store = PixelStore(task.resize(config.image_size))
     data = ShiftData(store, classes, every_class, notes=reading.notes)
     data.target, spare = _read_target(domains, target_names, every_class, reading)
+    data.target_domains = tuple(splits.by_domain(data.target))
     _scan(data, reading, config.skip_unreadable, source, data.target, spare, extra)
     if target_names and not data.target:
         raise InputError("No target image is readable.")
@@ -237,6 +281,9 @@ def prepare_fit(
         _split_source(data, source, config, classes[len(inherited) :])
     if auxiliary is not None:
         _settle_auxiliary(data, extra if extra or auxiliary else data.train)
+    if other_domains:
+        data.auxiliary = splits.without_copies_of([*data.target, *spare], extra)
+    _set_selection_aside(data, config)
     return data
 
 
@@ -261,7 +308,7 @@ def prepare_target(
         data.target = list({s.path: s.without_labels() for s in found}.values())
     else:
         data.target, _ = _read_target(domains, names, source_classes, reading)
-    data.notes = reading.notes
+    data.notes, data.target_domains = reading.notes, tuple(splits.by_domain(data.target))
     _scan(data, reading, options.skip_unreadable, data.target)
     if not data.target:
         raise InputError("No image is readable.")

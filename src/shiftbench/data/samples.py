@@ -23,7 +23,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One image and what is known about it.
+    """One image and what is known about it. A task with other labels extends this class.
 
     Attributes:
         path: The file, or `<name>[index]` for an item of a Python dataset.
@@ -60,6 +60,10 @@ class Sample:
     def class_names(self) -> list[str]:
         """The classes in the image."""
         return [self.label] if self.label is not None else [box.label for box in self.boxes or ()]
+
+    def identity(self) -> tuple[object, ...]:
+        """What must be equal for a run on this sample to resume."""
+        return self.key, self.domain, self.label, self.boxes, self.metadata
 
     def without_labels(self) -> Self:
         """The record as a method may see it in the target."""

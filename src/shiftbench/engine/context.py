@@ -1,6 +1,6 @@
 """What a stage can reach. The plugin's setting decides which data is in it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -10,15 +10,17 @@ from torch import Tensor, nn
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import ImageSet
 from shiftbench.engine.features import embed
-from shiftbench.engine.weights import place, read_weights
+from shiftbench.engine.selection import Selector
+from shiftbench.engine.starting import start_from, start_weights
+from shiftbench.engine.weights import place, read_weights, snapshot
 from shiftbench.engine.world import World
-from shiftbench.errors import InputError, SettingError
-from shiftbench.runs import WEIGHTS, Run
-from shiftbench.tasks.module import load_weights
+from shiftbench.errors import SettingError
+from shiftbench.tasks.module import ShiftModule, load_weights
 
 INIT = "--init"
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+ModelT = TypeVar("ModelT", bound=ShiftModule)
 T = TypeVar("T")
 
 
@@ -39,6 +41,7 @@ class StageContext:
     seed: int
     setting: str
     _artifacts: Mapping[str, Path]
+    _selector: Selector
     _source: ImageSet | None = None
     _validation: ImageSet | None = None
     _auxiliary: ImageSet | None = None
@@ -69,7 +72,10 @@ class StageContext:
 
     @property
     def auxiliary(self) -> ImageSet:
-        """Labelled images with classes of their own, if the plugin declares `auxiliary`."""
+        """Labelled images with classes of their own, if the plugin declares `auxiliary`.
+
+        In the `metadata` setting: the unlabelled images of domains other than the target.
+        """
         return self._allowed(self._auxiliary, "auxiliary images")
 
     @property
@@ -82,47 +88,47 @@ class StageContext:
         """The mean of the `--metadata` columns in each target domain."""
         return self._allowed(self._target_metadata, "the target's metadata")
 
-    def create(self, model: Callable[[Blueprint], ModuleT]) -> ModuleT:
-        """A new module, with pretrained backbones, or with the weights of the `--init` run."""
-        if not self.blueprint.config.init:
+    def create(self, model: Callable[[Blueprint], ModuleT], *, whole: bool = False) -> ModuleT:
+        """A new module, with pretrained backbones, or with the weights of the `--init` model.
+
+        With `whole`, that model must have every parameter.
+        """
+        if not (start := self.blueprint.start):
             return place(model(self.blueprint), self.world.device)
         module = model(replace(self.blueprint, pretrained=False))
-        _start_from(Run(self.blueprint.config.init), module, self.blueprint)
+        start_from(start, module, self.blueprint, whole=whole)
         return place(module, self.world.device)
 
     def restore(
         self, stage: str, model: Callable[[Blueprint], ModuleT], run: str | None = None
     ) -> ModuleT:
-        """The module that an earlier stage saved, or that a stage of another `run` kept."""
+        """The module that an earlier stage saved, or that a stage of another `run` kept.
+
+        Saved tensors that the module has no place for, such as those of training, are left out.
+        """
         module = model(replace(self.blueprint, pretrained=False))
-        kept = read_weights(Path(run, f"{stage}.safetensors")) if run else None
-        load_weights(module, kept or self.weights(stage))
+        saved = read_weights(Path(run, f"{stage}.safetensors")) if run else self.weights(stage)
+        own = module.state_dict()
+        load_weights(module, saved if run else {n: t for n, t in saved.items() if n in own})
         return place(module, self.world.device)
 
     def weights(self, stage: str) -> dict[str, Tensor]:
         """The tensors that an earlier stage saved; or, for `INIT`, those of the `--init` run."""
+        if stage == INIT and (start := self.blueprint.start):
+            return start_weights(start, self.blueprint)
         return read_weights(self._artifacts[stage])
+
+    def choose(self, candidates: Iterable[tuple[str, ModelT]]) -> ModelT:
+        """The named model that `--select` prefers, or the last. Every rank must call.
+
+        Give the source model first, as `UNADAPTED`. One module may come again with other weights.
+        """
+        for name, module in candidates:
+            if self._selector.judge(name, module) is self._selector.best:
+                chosen, weights = module, snapshot(module)
+        load_weights(chosen, weights)
+        return chosen
 
     def embed(self, encoder: nn.Module, images: ImageSet, *, cached: bool = True) -> Tensor:
         """Features (N, D) on the CPU. Every rank must call, and each embeds a share."""
         return embed(encoder, images, self.world, cached=cached)
-
-
-def _start_from(run: Run, module: nn.Module, blueprint: Blueprint) -> None:
-    """Load the tensors that the run shares with the module, which must cover every backbone."""
-    own = module.state_dict()
-    skipped = () if run.classes == blueprint.classes else getattr(module, "class_specific", ())
-    buffers = dict(module.named_buffers())
-    shared = {
-        name: tensor
-        for name, tensor in read_weights(run.path / WEIGHTS).items()
-        if name in own
-        and (name in buffers or tensor.shape == own[name].shape)
-        and not any(f"{name}.".startswith(f"{prefix}.") for prefix in skipped)
-    }
-    if not shared or any(".net." in name and name not in shared for name in own):
-        raise InputError(
-            f"--init {run.path} is a run of '{run.record['config']['plugin']}', whose backbone "
-            f"does not fit '{blueprint.config.plugin}' with these options."
-        )
-    load_weights(module, shared, strict=False)

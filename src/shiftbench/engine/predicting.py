@@ -16,7 +16,6 @@ from shiftbench.engine.seeding import reseed
 from shiftbench.engine.weights import place
 from shiftbench.engine.world import World
 from shiftbench.files import read_json, write_json
-from shiftbench.plugin import Setting
 from shiftbench.progress import progress_bar
 from shiftbench.tasks import MAIN, Prediction, ShiftModule, Task, Views
 
@@ -73,10 +72,24 @@ def _predict_batches(
     return _joined(world.gather(journal.done))
 
 
+@torch.no_grad()
+def _predict_cached(
+    module: ShiftModule, encoder: torch.nn.Module, images: ImageSet, world: World
+) -> Views:
+    features = embed(encoder, images, world)
+    own = {
+        rows.start: module.predict_features(features[rows.start : rows.stop].to(world.device))
+        for rows in world.batches(len(images), _FEATURE_BATCH_SIZE)
+    }
+    return _joined(world.gather(own))
+
+
 def predict_validation(
     module: ShiftModule, images: ImageSet, task: Task, world: World
 ) -> list[Prediction]:
     """Plain predictions of held-out source images. The module must be in evaluation mode."""
+    if (encoder := module.cached_encoder()) is not None:
+        return _predict_cached(module, encoder, images, world)[MAIN]
     batches = world.batches(len(images), task.predict_batch_size)
     journal = _Journal(None, world.rank, 0)
     return _predict_batches(
@@ -94,32 +107,25 @@ def predict_target(
     module: ShiftModule,
     images: ImageSet,
     task: Task,
-    setting: Setting,
     world: World,
     journal_folder: Path | None = None,
+    *,
+    singly: bool = False,
 ) -> Views:
-    """Predictions of unlabelled target images, batched as the method's setting demands."""
+    """Predictions of unlabelled target images, batched as the method demands."""
     config = module.blueprint.config
     place(module, world.device).eval()
     if (encoder := module.cached_encoder()) is not None:
-        features = embed(encoder, images, world)
-        with torch.no_grad():
-            own = {
-                rows.start: module.predict_features(
-                    features[rows.start : rows.stop].to(world.device)
-                )
-                for rows in world.batches(len(images), _FEATURE_BATCH_SIZE)
-            }
-        return _joined(world.gather(own))
-    if setting == "stream":
+        return _predict_cached(module, encoder, images, world)
+    batches = world.batches(len(images), 1 if singly else task.predict_batch_size)
+    if module.keeps_state:
         # State runs through the whole stream: one rank sees it all, and a resume starts it again.
         batches = World(world.device).batches(len(images) * world.is_first, config.batch_size)
         journal_folder = None
-    else:
-        batches = world.batches(
-            len(images), 1 if setting == "one-image" else task.predict_batch_size
-        )
     journal = _Journal(journal_folder, world.rank, config.checkpoint_seconds)
-    return _predict_batches(
+    views = _predict_batches(
         module.predict_target, images, batches, journal, world, "Predicting", config.seed
     )
+    if module.keeps_state and batches:
+        module.end_stream()
+    return views

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -45,14 +45,16 @@ class Tracker:
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
             self._write()
 
-    def finish(self, metrics: Mapping[str, float], examples: Sequence[Example]) -> None:
+    def finish(
+        self, metrics: Mapping[str, float], examples: Callable[[], Sequence[Example]]
+    ) -> None:
         """Record the results."""
         self._write()
         if self._wandb_run:
             import wandb
 
             self._wandb_run.summary.update(dict(metrics))
-            images = [wandb.Image(example.image, caption=example.caption) for example in examples]
+            images = [wandb.Image(example.image, caption=example.caption) for example in examples()]
             self._wandb_run.log({"examples": images})
 
     def _write(self) -> None:

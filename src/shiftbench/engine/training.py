@@ -17,13 +17,14 @@ from torchmetrics import MeanMetric, Metric
 from shiftbench.data import ShiftDataModule
 from shiftbench.engine import interrupts
 from shiftbench.engine.seeding import reseed
+from shiftbench.engine.selection import UNADAPTED, Selector
 from shiftbench.engine.trainer import make_trainer, quiet_lightning
 from shiftbench.engine.weights import place, snapshot
 from shiftbench.engine.world import World
 from shiftbench.errors import Interrupted, TrainingError
 from shiftbench.files import write_bytes
 from shiftbench.progress import progress_bar
-from shiftbench.tasks.module import ShiftModule, load_weights
+from shiftbench.tasks.module import ShiftModule, TrainingModule, load_weights
 
 _CURVE_POINTS = 50
 _MOST_STEPS_A_POINT = 50
@@ -35,32 +36,32 @@ class Training(Callback):
     """Trains a module for `steps`, from its checkpoint if there is one.
 
     Args:
-        validate: Scores the module on held-out source images, if the stage has any.
-        selection_metric: The figure of `validate` that picks the weights; None keeps the last.
+        selector: Judges the checkpoints, if there is anything to judge them by.
+        adapts: Whether the untrained module is a candidate too.
         on_row: Receives each new point of the curves.
 
     Attributes:
         rows: The curves so far.
-        selected: The `step` whose weights `run` returned, and its `validation` figures.
     """
 
     def __init__(
         self,
         name: str,
-        module: ShiftModule,
+        module: TrainingModule,
         steps: int,
         world: World,
         checkpoint: Path,
-        validate: Callable[[ShiftModule], Mapping[str, float]] | None,
-        selection_metric: str | None,
+        selector: Selector | None,
+        adapts: bool,
         on_row: Callable[[Row], None],
     ) -> None:
         self._name, self._module, self._steps, self._world = name, module, steps, world
-        self._checkpoint, self._validate, self._on_row = checkpoint, validate, on_row
-        self._selection_metric = selection_metric
+        self._checkpoint, self._selector, self._on_row = checkpoint, selector, on_row
         self._config = module.blueprint.config
         checks = self._config.val_checks
         self._validation_steps = {-(-steps * check // checks) for check in range(1, checks + 1)}
+        if adapts:
+            self._validation_steps.add(0)
         self._steps_a_point = min(max(1, steps // _CURVE_POINTS), _MOST_STEPS_A_POINT)
         self._means: dict[str, MeanMetric] = defaultdict(
             lambda: MeanMetric(nan_strategy="disable").to(world.device)
@@ -69,9 +70,9 @@ class Training(Callback):
         self._optimisation: dict[str, Any] = {}
         self._trainer: Trainer | None = None
         self._best_weights: dict[str, Tensor] = {}
-        self._validated_step = 0
+        self._validated_step = -1
+        self._candidates = selector.candidates if selector else []
         self.rows: list[Row] = []
-        self.selected: dict[str, Any] = {}
 
     def run(self, data: ShiftDataModule) -> dict[str, Tensor]:
         """Train to the end, and return the selected weights."""
@@ -92,8 +93,6 @@ class Training(Callback):
                 self._run_validation()
             if data.steps:
                 make_trainer(world, module.blueprint.precision, self).fit(module, datamodule=data)
-        if not self._best_weights:
-            self.selected["step"] = module.finished_steps
         return self._best_weights or self._finite_snapshot()
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
@@ -171,24 +170,25 @@ class Training(Callback):
 
     def _run_validation(self) -> None:
         module, step = self._module, self._module.finished_steps
-        if self._validate is None or self._validated_step == step:
+        if (selector := self._selector) is None or self._validated_step == step:
             return
+        assert isinstance(module, ShiftModule)
         weights = self._finite_snapshot()
         for buffer in module.buffers() if self._world.size > 1 else ():
             dist.broadcast(buffer, 0)  # Each rank has updated batch norm from its own images.
         try:
-            figures = self._validate(module.eval())
+            candidate = selector.judge(step or UNADAPTED, module)
         except Interrupted:
             self._save()
             raise
         module.train()
         self._validated_step = step
-        self._add_row({f"val_{name}": value for name, value in figures.items()})
-        if (metric := self._selection_metric) is None or metric not in figures:
-            self.selected = {"step": step, "validation": figures}
-        # A tie goes to the later weights: a small validation set saturates long before training.
-        elif not self._best_weights or figures[metric] >= self.selected["validation"][metric]:
-            self.selected, self._best_weights = {"step": step, "validation": figures}, weights
+        figures = {f"val_{name}": value for name, value in candidate["validation"].items()}
+        if selector.looks_at_target and selector.rule in candidate["scores"]:
+            figures[f"select_{selector.rule}"] = candidate["scores"][selector.rule]
+        self._add_row(figures)
+        if candidate is selector.best:
+            self._best_weights = weights
 
     @staticmethod
     def _optimisation_parts(trainer: Trainer) -> dict[str, Any]:
@@ -206,7 +206,7 @@ class Training(Callback):
                 "optimisation": {name: part.state_dict() for name, part in parts.items()},
                 "rows": self.rows,
                 "validated_step": self._validated_step,
-                "selected": self.selected,
+                "candidates": self._candidates,
                 "best_weights": self._best_weights,
             }
             content = io.BytesIO()
@@ -220,5 +220,5 @@ class Training(Callback):
         self._module.finished_steps, self._steps = state["step"], state["steps"]
         self._validation_steps.add(self._steps)
         self._optimisation, self._validated_step = state["optimisation"], state["validated_step"]
-        self.rows[:], self.selected = state["rows"], state["selected"]
+        self.rows[:], self._candidates[:] = state["rows"], state["candidates"]
         self._best_weights = state["best_weights"]

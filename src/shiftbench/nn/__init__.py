@@ -2,19 +2,31 @@
 
 from shiftbench.nn.augment import Augment, jitter_colours, to_float
 from shiftbench.nn.backbone import Encoder, FeatureMaps, autocast, has_native_bf16
+from shiftbench.nn.batchnorm import batch_norms, batch_statistics
+from shiftbench.nn.buffer import Buffer
 from shiftbench.nn.gather import gather_with_gradients
+from shiftbench.nn.information import classes_in_use, diversity, entropy
+from shiftbench.nn.linear import logistic_regression
 from shiftbench.nn.optim import scheduled_optimizer
-from shiftbench.nn.prototypes import class_means
+from shiftbench.nn.prototypes import class_means, euclidean_distances
 
 __all__ = [
     "Augment",
+    "Buffer",
     "Encoder",
     "FeatureMaps",
     "autocast",
+    "batch_norms",
+    "batch_statistics",
     "class_means",
+    "classes_in_use",
+    "diversity",
+    "entropy",
+    "euclidean_distances",
     "gather_with_gradients",
     "has_native_bf16",
     "jitter_colours",
+    "logistic_regression",
     "scheduled_optimizer",
     "to_float",
 ]

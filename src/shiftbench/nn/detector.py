@@ -1,7 +1,6 @@
 """A single-map Faster R-CNN on any timm backbone, from torchvision's parts."""
 
 import copy
-import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -134,11 +133,13 @@ class Detector(nn.Module):
         """Pad images (3, H, W), uint8 or in 0..1, to one size and compute their feature map."""
         sizes = [(image.shape[1], image.shape[2]) for image in images]
         cell = self.backbone.strides[-1]
-        height, width = (math.ceil(max(side) / cell) * cell for side in zip(*sizes, strict=True))
-        padded = self.backbone.mean.expand(len(images), 3, height, width)
-        padded = padded.clone(memory_format=torch.channels_last)
-        for canvas, image in zip(padded, images, strict=True):
-            canvas[:, : image.shape[1], : image.shape[2]] = to_float(image)
+        height, width = ((max(side) + cell - 1) // cell * cell for side in zip(*sizes, strict=True))
+        mean = self.backbone.mean[0]
+        borders = ((0, width - columns, 0, height - rows) for rows, columns in sizes)
+        pairs = zip(images, borders, strict=True)
+        padded = mean + torch.stack(
+            [F.pad(to_float(image) - mean, border) for image, border in pairs]
+        )
         maps = zip(self.laterals, self.backbone(padded), strict=True)
         features, *coarser = (lateral(level) for lateral, level in maps)
         for level in coarser:

@@ -15,7 +15,9 @@ from shiftbench.recipes import OptimizerConfig
 
 _OPTIMIZERS: dict[str, Any] = {
     "adamw": partial(torch.optim.AdamW, fused=True),
+    "adam": partial(torch.optim.Adam, fused=True),
     "sgd": partial(torch.optim.SGD, momentum=0.9, fused=True),
+    "nesterov": partial(torch.optim.SGD, momentum=0.9, nesterov=True, fused=True),
     "lars": LARS,
 }
 
@@ -27,6 +29,8 @@ def rate_factor(step: int, steps: int, config: OptimizerConfig) -> float:
         return config.warmup_from + (1 - config.warmup_from) * (step + 1) / warmup
     if config.schedule == "cosine":
         return (1 + math.cos(math.pi * (step - warmup) / max(steps - warmup, 1))) / 2
+    if config.schedule == "inverse":
+        return (1 + 10 * step / steps) ** -0.75
     return 0.1 if config.schedule == "step" and step >= round(config.drop_at * steps) else 1.0
 
 

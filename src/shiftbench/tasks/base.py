@@ -11,6 +11,8 @@ from PIL import Image
 from shiftbench.data import ImageSet, Reading, Resize, Sample
 from shiftbench.tasks.module import Prediction
 
+_POOR = 0.6
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -22,11 +24,12 @@ class Scores:
 
 
 class DemoData(NamedTuple):
-    """Built-in domains on disk, and how many of their classes are known by default."""
+    """Built-in domains on disk, how many of their classes are known, and their `--metadata`."""
 
     source: Sequence[Path]
     target: Sequence[Path]
     known: int | None = None
+    metadata: tuple[str, ...] = ()
 
 
 class Task(ABC):
@@ -37,6 +40,7 @@ class Task(ABC):
         selection_metric: The metric, higher being better, that picks a checkpoint.
         columns: The columns of `predictions.csv` after `path`.
         labels_hint: Tells a user whose source has no labels what is expected.
+        names_one_class: Whether an image has one `label`, and one row with a class and a score.
         rejects: Whether models may answer `unknown`.
         adds_classes: Whether the source's classes join those of the `--init` run, and come after.
         image_set: Turns samples into batches.
@@ -47,6 +51,7 @@ class Task(ABC):
     selection_metric: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ("prediction", "score")
     labels_hint: ClassVar[str] = ""
+    names_one_class: ClassVar[bool] = False
     rejects: ClassVar[bool] = False
     adds_classes: ClassVar[bool] = False
     has_boxes: ClassVar[bool] = False
@@ -77,6 +82,11 @@ class Task(ABC):
     ) -> dict[str, float]:
         """More metrics, which are worth their cost and space only for the final predictions."""
         return {}
+
+    def is_mistake(self, truth: Sample, prediction: Prediction, classes: Sequence[str]) -> bool:
+        """Whether an image belongs among the report's mistakes."""
+        scores = self.score([truth], [prediction], classes).metrics
+        return scores.get(self.selection_metric, 1) < _POOR
 
     def resize(self, image_size: int) -> Resize:
         """What `--image-size` means."""

@@ -20,7 +20,7 @@ from shiftbench.data.readers import read_classification
 from shiftbench.metrics import class_accuracies
 from shiftbench.nn import Augment, scheduled_optimizer
 from shiftbench.tasks.base import DemoData, Scores, Task
-from shiftbench.tasks.module import Prediction, ShiftModule, require_finite
+from shiftbench.tasks.module import MAIN, Prediction, ShiftModule, Views, require_finite
 
 if TYPE_CHECKING:
     from shiftbench.engine.context import StageContext
@@ -39,6 +39,11 @@ class ClassificationModule(ShiftModule):
     def forward(self, images: Tensor) -> Tensor:
         """Logits (N, classes) of images (N, 3, S, S), uint8 or in 0..1."""
 
+    def represent(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features (N, D) and logits, for the `--select` rules that need no labels."""
+        logits = self(images)
+        return logits, logits
+
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
         """The usual loss, which also feeds the training accuracy curve."""
         self.curves["accuracy"].update(logits.argmax(1), labels)  # type: ignore[operator]
@@ -46,6 +51,10 @@ class ClassificationModule(ShiftModule):
 
     def predict(self, batch: Batch) -> list[Prediction]:
         return self.decide(self(batch.images))
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        shares = self(images).softmax(1)
+        return {"label": shares.argmax(1), "score": shares.amax(1), "probabilities": shares}
 
     @staticmethod
     def decide(logits: Tensor) -> list[Prediction]:
@@ -77,6 +86,10 @@ class ClassifierModule(ClassificationModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.encoder(images))
 
+    def represent(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(images)
+        return features, self.head(features)
+
     def view(self, images: Tensor) -> Tensor:
         """A batch as it is trained on."""
         return self.augment(images)
@@ -95,6 +108,30 @@ class ClassifierModule(ClassificationModule):
     def configure_optimizers(self) -> Any:
         pretrained = self.pretrained_parameters()
         return scheduled_optimizer(self, pretrained, self.total_steps, self.blueprint.method)
+
+
+class ProbeModule(ClassificationModule):
+    """A frozen backbone and a linear head."""
+
+    class_specific = ("head",)
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.encoder = blueprint.encoder().requires_grad_(False)
+        self.head = nn.Linear(self.encoder.width, len(blueprint.classes))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.encoder(images))
+
+    def set_head(self, weight: Tensor, bias: Tensor) -> None:
+        """Use a head that was computed, not trained."""
+        self.head.load_state_dict({"weight": weight, "bias": bias})
+
+    def cached_encoder(self) -> nn.Module:
+        return self.encoder
+
+    def predict_features(self, features: Tensor) -> Views:
+        return {MAIN: self.decide(self.head(features))}
 
 
 class ClassificationDataModule(StreamDataModule):
@@ -140,6 +177,7 @@ class ClassificationTask(Task):
     selection_metric = "accuracy"
     labels_hint = "Put each class in a folder of its own, or give a manifest a 'label' column."
     fewest_classes = 2
+    names_one_class = True
 
     def read(self, path: Path, reading: Reading) -> list[Sample]:
         return read_classification(path, reading)
@@ -170,6 +208,12 @@ class ClassificationTask(Task):
 
     def rows(self, prediction: Prediction, classes: Sequence[str]) -> list[dict[str, Any]]:
         return [{"prediction": classes[prediction["label"]], "score": prediction["score"]}]
+
+    def is_mistake(self, truth: Sample, prediction: Prediction, classes: Sequence[str]) -> bool:
+        (row,) = self.rows(prediction, classes)
+        if truth.label in (None, row["prediction"]):
+            return False
+        return truth.label in classes or (self.rejects and not prediction["rejected"])
 
     def demo(self) -> DemoData:
         from shiftbench.demodata import digit_domains

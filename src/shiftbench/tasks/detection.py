@@ -23,7 +23,7 @@ from shiftbench.data import (
 from shiftbench.data.names import some
 from shiftbench.data.readers import read_detection
 from shiftbench.metrics import Detections, Objects, tide, voc_ap
-from shiftbench.nn import scheduled_optimizer
+from shiftbench.nn import scheduled_optimizer, traced_detection
 from shiftbench.nn.detector import Detector, flip_boxes
 from shiftbench.tasks.base import DemoData, Scores, Task
 from shiftbench.tasks.module import Prediction, ShiftModule, require_finite
@@ -61,6 +61,7 @@ class RCNNModule(DetectionModule):
     """A trainable Faster R-CNN, for methods whose options extend `DetectorConfig`."""
 
     class_specific = ("detector.heads.box_predictor",)
+    exports_batches = False
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -81,6 +82,9 @@ class RCNNModule(DetectionModule):
 
     def detect(self, images: Sequence[Tensor]) -> list[dict[str, Tensor]]:
         return self.detector.detect(self.detector.encode(images))
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        return traced_detection.detect(self.detector, images[0])
 
     def configure_optimizers(self) -> Any:
         pretrained = self.detector.pretrained_parameters()

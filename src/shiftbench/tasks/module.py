@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.errors import TrainingError
+from shiftbench.errors import InputError, TrainingError
 
 Prediction = dict[str, Any]
 """What a model says of one image, in JSON values. The task defines the keys."""
@@ -28,8 +28,8 @@ def require_finite(values: Tensor) -> Tensor:
     return values
 
 
-class ShiftModule(LightningModule, ABC):
-    """A method's model. The core trains, checkpoints, validates and scores it.
+class TrainingModule(LightningModule):
+    """What a `Fit` stage trains and checkpoints. It need not predict.
 
     All that must survive a resume belongs in parameters and buffers. Random numbers come from
     torch's global generator, which the core seeds for every step and every predicted batch.
@@ -67,6 +67,24 @@ class ShiftModule(LightningModule, ABC):
     def after_step(self) -> None:
         """Runs on every rank after each update. Set `trainer.should_stop` to end the stage."""
 
+
+class ShiftModule(TrainingModule, ABC):
+    """A method's model, which the core also validates and scores.
+
+    Attributes:
+        keeps_state: Whether `predict_target` learns from one batch for the next. One rank then gets
+            every image, in `--order` and `--batch-size` at a time.
+        exports_batches: Whether `outputs` traces for any number of images, or only for one.
+        notes: Append, while predicting a stream, what the user should be told.
+    """
+
+    keeps_state = False
+    exports_batches = True
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.notes: list[str] = []
+
     @abstractmethod
     def predict(self, batch: Any) -> list[Prediction]:
         """Predict without changing any state. Called in evaluation mode, without gradients."""
@@ -75,9 +93,22 @@ class ShiftModule(LightningModule, ABC):
         """Predict target images. A test-time method adapts here, under `torch.enable_grad()`."""
         return {MAIN: self.predict(batch)}
 
+    def end_stream(self) -> None:
+        """Runs after a stream's last batch. The state that it leaves is what `export` writes."""
+
     def explain(self, batch: Any) -> dict[str, Tensor]:
         """Pictures (3, H, W) in 0..1 of a batch's one target image, by title, for the report."""
         return {}
+
+    def prepare_export(self, *, unadapted: bool) -> None:
+        """Make `predict` a fixed function of the image, or say in an `InputError` why it is none.
+
+        With `unadapted`, the user accepts the model as it is before it adapts to a test image.
+        """
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        """An export's `label`, `score` and any further outputs, for images (N, 3, H, W) in 0..1."""
+        raise InputError(f"The models of '{self.blueprint.config.plugin}' cannot be exported.")
 
     def cached_encoder(self) -> nn.Module | None:
         """An encoder whose outputs the core may cache, calling `predict_features` on them."""

@@ -1,5 +1,6 @@
 """Open-set recognition and OOD detection: naming known classes and rejecting the rest."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from shiftbench.tasks.base import DemoData, Scores
 from shiftbench.tasks.classification import ClassificationTask, per_class_table
 from shiftbench.tasks.module import MAIN, Prediction, ShiftModule, Views, require_finite
 
+FEWEST_FOR_A_THRESHOLD = 20
 _DEMO_KNOWN_CLASSES = 6
 
 
@@ -30,7 +32,16 @@ def open_set_predictions(closest: Tensor, scores: Tensor, threshold: Tensor) -> 
     """The closest class of each image, rejected unless its score exceeds the threshold."""
     limit = threshold.item()
     pairs = zip(closest.tolist(), require_finite(scores.cpu()).tolist(), strict=True)
-    return [{"label": label, "score": score, "rejected": score <= limit} for label, score in pairs]
+    drawn = {"threshold": limit} if math.isfinite(limit) else {}
+    return [
+        {"label": label, "score": score, "rejected": score <= limit, **drawn}
+        for label, score in pairs
+    ]
+
+
+def _open_set_outputs(closest: Tensor, scores: Tensor, threshold: Tensor) -> dict[str, Tensor]:
+    label = torch.where(scores.double() > threshold, closest, UNKNOWN_INDEX)
+    return {"label": label, "score": scores.float(), "closest": closest}
 
 
 class OpenSetModule(ShiftModule):
@@ -52,6 +63,9 @@ class OpenSetModule(ShiftModule):
 
     def predict(self, batch: Batch) -> list[Prediction]:
         return self.decide(*self.recognise(batch.images))
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        return _open_set_outputs(*self.recognise(images), self.threshold)
 
 
 class OODModule(ShiftModule):
@@ -85,6 +99,9 @@ class OODModule(ShiftModule):
 
     def predict_target(self, batch: Batch) -> Views:
         return self.decide(self.recognise(batch.images))
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        return _open_set_outputs(*self.recognise(images)[self.scorer_names[0]], self.thresholds[0])
 
 
 class OpenSetTask(ClassificationTask):

@@ -1,6 +1,7 @@
 """`evaluate` and `predict`: a finished run on other images."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,17 @@ from typing import Any
 from shiftbench import registry
 from shiftbench.blueprint import Blueprint
 from shiftbench.config import EvaluateOptions, RuntimeOptions
-from shiftbench.data.prepare import prepare_target
+from shiftbench.data.pixels import PixelStore
+from shiftbench.data.prepare import ShiftData, prepare_target
 from shiftbench.engine.hardware import choose_precision
 from shiftbench.engine.interrupts import interruptible
+from shiftbench.engine.job import Job
 from shiftbench.engine.launch import on_every_rank
-from shiftbench.engine.runner import Job
 from shiftbench.engine.world import World, joined, launcher_placement
 from shiftbench.errors import InputError
 from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.options import absolute_location, build, validate
-from shiftbench.report import pick_examples, write_report
+from shiftbench.report import write_report
 from shiftbench.runs import RECORD, WEIGHTS, Run
 from shiftbench.tasks import Views
 from shiftbench.workflows.inputs import name_datasets
@@ -47,11 +49,10 @@ def evaluate(
     if out and Path(out).exists() and (Path(out).is_file() or any(Path(out).iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     job, views, is_first = _apply(opened, target, options, labelled=True)
-    results = score(job, views)
+    results = score(job, views, opened.record)
     if out and is_first:
         write_results(Path(out), job, results)
-        examples = pick_examples(job.task, job.data, views)
-        write_report(Path(out), opened.record, job.task.headline, results, [], examples)
+        write_report(Path(out), opened.record, job, views, results)
     return results
 
 
@@ -69,7 +70,7 @@ def predict(run: PathLike, paths: Any, *, out: PathLike | None = None, **options
     if out:
         _check_output(Path(out))
     job, views, is_first = _apply(opened, paths, options, labelled=False)
-    results = score(job, views)
+    results = score(job, views, opened.record)
     if out and is_first:
         write_predictions(Path(out), job.task.columns, results.predictions)
     return results
@@ -89,6 +90,19 @@ def _check_output(out: Path) -> None:
             raise InputError(f"{out} exists and is not from `predict`. Choose another --out.")
 
 
+def reopen(run: Run, precision: str, **changes: Any) -> Job:
+    """A finished run's method, without any images."""
+    record, config = run.record, build(run.record["config"] | changes)
+    plugin = registry.load_plugin(config.plugin)
+    task = registry.load(registry.TASKS, plugin.task)()
+    source = run.classes, tuple(record["domains"]), record["images"]["train"]
+    backbone, target_size = BackboneSpec(**record["backbone"]), record["images"]["unlabelled"]
+    blueprint = Blueprint(config, *source, backbone, precision, target_size)
+    return Job(
+        plugin, task, blueprint, ShiftData(PixelStore(task.resize(config.image_size)), run.classes)
+    )
+
+
 def _apply(
     run: Run, target: Any, given: dict[str, Any], *, labelled: bool
 ) -> tuple[Job, Views, bool]:
@@ -96,24 +110,21 @@ def _apply(
     locations = name_datasets("target", target, datasets)
     if not given.get("data"):
         locations = list(map(absolute_location, locations))
-    options = validate(
-        EvaluateOptions, {"precision": config.precision, **given, "target": locations}
-    )
-    plugin = registry.load_plugin(config.plugin)
-    task = registry.load(registry.TASKS, plugin.task)()
+    as_trained = {"precision": config.precision, "order": config.order}
+    options = validate(EvaluateOptions, {**as_trained, **given, "target": locations})
     source_classes = run.record["source_classes"] if labelled else None
     with interruptible(), joined(options, launcher_placement()) as world:
+        job = reopen(run, choose_precision(options.precision, world.device), order=options.order)
         with world.first_rank_first():
-            data = prepare_target(options, config, task, datasets, run.classes, source_classes)
+            data = prepare_target(options, config, job.task, datasets, run.classes, source_classes)
         data.auxiliary_classes = tuple(run.record["auxiliary_classes"])
-        backbone = BackboneSpec(**run.record["backbone"])
-        precision = choose_precision(options.precision, world.device)
-        source = tuple(run.record["domains"]), run.record["images"]["train"]
-        blueprint = Blueprint(config, run.classes, *source, backbone, precision)
-        job = Job(plugin, task, blueprint, data)
-        views = on_every_rank(partial(_predict, job, run.path.absolute() / WEIGHTS), options, world)
+        job = replace(job, data=data)
+        work = partial(_predict, job, run.path.absolute() / WEIGHTS)
+        views, notes = on_every_rank(work, options, world)
+        data.notes += notes
     return job, views, world.is_first
 
 
-def _predict(job: Job, weights: Path, world: World) -> Views:
-    return job.predict(job.load_model(weights), world)
+def _predict(job: Job, weights: Path, world: World) -> tuple[Views, list[str]]:
+    module = job.load_model(weights)
+    return job.predict(module, world), module.notes

@@ -1,6 +1,7 @@
 """Scoring predictions, and writing them down."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 
 from shiftbench.data.names import name_key
 from shiftbench.data.prepare import ShiftData
-from shiftbench.engine.runner import Job
+from shiftbench.engine.job import Job
 from shiftbench.files import write_csv, write_json, write_text
-from shiftbench.tasks import MAIN, Views
+from shiftbench.tasks import MAIN, Prediction, Views
+from shiftbench.workflows.selecting import selection_mark
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -49,21 +51,38 @@ def _overlap(data: ShiftData) -> list[str]:
     return [note] if names else []
 
 
-def score(job: Job, views: Views) -> Results:
-    """Compare each view of the target with its labels."""
+def _by_domain(job: Job, predictions: Sequence[Prediction]) -> dict[str, float]:
+    """The headline figure of each target domain, if there are several."""
+    groups, headline, metrics = defaultdict(list), job.task.headline, {}
+    for sample, prediction in zip(job.data.target, predictions, strict=True):
+        groups[sample.domain].append((sample, prediction))
+    for domain, pairs in sorted(groups.items()) if len(groups) > 1 else ():
+        truth, found = zip(*pairs, strict=True)
+        if headline in (scores := job.task.score(truth, found, job.data.classes).metrics):
+            metrics[f"{headline}_on_{domain}"] = scores[headline]
+    return metrics
+
+
+def score(job: Job, views: Views, record: Mapping[str, Any]) -> Results:
+    """Compare each view of the target with its labels. `record` is the model's `run.json`."""
     data, task = job.data, job.task
     main = task.score(data.target, views[MAIN], data.classes)
     metrics = dict(main.metrics)
     for name in (name for name in views if name != MAIN):
         metrics |= prefixed(name, task.score(data.target, views[name], data.classes).metrics)
+    metrics |= _by_domain(job, views[MAIN])
     metrics |= task.diagnose(data.target, views[MAIN], data.classes)
     if metrics["n"] != len(data.target):
         metrics["n_predicted"] = len(data.target)
     if data.skipped:
         metrics["n_skipped"] = len(data.skipped)
+    notes = [*data.notes, *main.notes, *_overlap(data)]
+    if spent := record["target_labels_spent"]:
+        metrics |= {f"n_{rule}_selection_labels": count for rule, count in spent.items()}
+        notes.insert(0, selection_mark(spent))
     pairs = sorted(zip(data.target, views[MAIN], strict=True), key=lambda pair: pair[0].path)
     rows = [{"path": s.path, **row} for s, found in pairs for row in task.rows(found, data.classes)]
-    return Results(metrics, main.per_class, rows, [*data.notes, *main.notes, *_overlap(data)])
+    return Results(metrics, main.per_class, rows, notes)
 
 
 def write_predictions(path: Path, columns: Sequence[str], rows: list[dict[str, Any]]) -> None:

@@ -1,13 +1,12 @@
 """The style model, the variant's training, and the plain classifier that remains."""
 
-import math
 from pkgutil import resolve_name
 
 from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import BalancedSampler, ShiftDataModule, StreamDataModule
 from shiftbench.stages import Compute, Fit, Stage, StageContext
-from shiftbench.tasks import ClassificationDataModule, ClassifierModule, load_weights
+from shiftbench.tasks import ClassificationDataModule, ClassifierModule
 from shiftbench_adain_dg.module import Baseline
 from shiftbench_style.stage import style_stages
 
@@ -44,25 +43,18 @@ def _batches(context: StageContext) -> ShiftDataModule:
     return StreamDataModule(*streams, validation=context.validation)
 
 
-def _classifier(context: StageContext) -> ClassifierModule:
-    module = context.create(ClassifierModule)
-    load_weights(module, context.weights("train"), strict=False)
-    return module
-
-
 def build(blueprint: Blueprint) -> list[Stage]:
     """Neither the style model nor the classifier sees anything but the sources."""
     method = blueprint.method
     if method.variant in _NEED_DOMAINS and len(blueprint.domains) < 2:
         raise InputError(f"--method.variant {method.variant} needs two source domains at least.")
-    epoch = math.ceil(blueprint.source_size / blueprint.config.batch_size)
     return [
         *(style_stages(blueprint) if method.share_stylized else ()),
         Fit(
             name="train",
             module=_learner,
             data=_batches,
-            steps=method.epochs and method.epochs * epoch,
+            steps=blueprint.steps_for(method.epochs, blueprint.source_size),
         ),
-        Compute(name="classifier", run=_classifier),
+        Compute(name="classifier", run=lambda context: context.restore("train", ClassifierModule)),
     ]

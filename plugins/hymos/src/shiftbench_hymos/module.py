@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import Batch
 from shiftbench.nn import gather_with_gradients, scheduled_optimizer, sphere
-from shiftbench.tasks import MAIN, OpenSetModule, Prediction, ShiftModule, Views
+from shiftbench.tasks import MAIN, OpenSetModule, TrainingModule, Views
 from shiftbench_hymos.config import HyMOSConfig
 
 _EMBEDDING = 128
@@ -43,7 +42,7 @@ class HyMOSModule(OpenSetModule):
         return {MAIN: self.decide(*self._nearest(features))}
 
 
-class Learner(ShiftModule):
+class Learner(TrainingModule):
     """Learns unit vectors, from images or, if the backbone is frozen, from its features.
 
     Attributes:
@@ -71,9 +70,6 @@ class Learner(ShiftModule):
             return {"class": F.cross_entropy(self.classifier(embeddings) / temperature, labels)}
         gathered = gather_with_gradients(embeddings), gather_with_gradients(labels)
         return {"contrastive": sphere.supervised_contrastive(*gathered, temperature)}
-
-    def predict(self, batch: Batch) -> list[Prediction]:
-        raise NotImplementedError("Prediction needs the prototypes of HyMOSModule.")
 
     def configure_optimizers(self) -> Any:
         pretrained, steps = self.encoder.parameters(), self.blueprint.config.steps

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.nn import to_float
 from shiftbench.tasks import OODModule, Views
@@ -51,6 +52,7 @@ class OODDetector(OODModule):
         self.fitted: Any = nn.ModuleDict({n: scorers[n] for n in scorers if n in self.scorer_names})
         self.register_buffer("usable", torch.ones(len(self.scorer_names), dtype=torch.bool))
         self.register_buffer("cap", torch.zeros(()))
+        self._exported: list[str] = []
 
     def _score(self, name: str, features: Tensor) -> tuple[Tensor, Tensor]:
         if name in self.fitted:
@@ -73,7 +75,16 @@ class OODDetector(OODModule):
         steps = {"odin": self.method.odin_step, "mahalanobis": self.method.mahalanobis_step}
         return {name: step for name, step in steps.items() if step and name in self._in_use()}
 
+    def prepare_export(self, *, unadapted: bool) -> None:
+        self._exported = [self.scorer_names[0]]
+        if self._input_steps():
+            raise InputError(
+                f"{self.scorer_names[0]}'s input step needs gradients, which no exported file has."
+            )
+
     def _in_use(self) -> list[str]:
+        if self._exported:
+            return self._exported
         return [
             n for n, usable in zip(self.scorer_names, self.usable.tolist(), strict=True) if usable
         ]

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from shiftbench.nn import has_native_bf16
+from shiftbench.nn import euclidean_distances, has_native_bf16
 
 _SUPPORT_BLOCK, _QUERY_BLOCK, _GROUP = 65_536, 256, 16
 _VALUES_A_GATHER = 2**20
@@ -20,6 +20,9 @@ def kth_nearest(queries: Tensor, support: Tensor, k: int) -> tuple[Tensor, Tenso
     """Each query's nearest support row (N,), and its squared distance to the k-th nearest (N,)."""
     if not 1 <= k <= len(support):
         raise ValueError(f"k is {k}, but there are {len(support)} support features")
+    if torch.compiler.is_exporting():  # The search below branches on its data.
+        found, order = euclidean_distances(queries, support).topk(k, largest=False)
+        return order[:, 0], found[:, -1].square().float()
     nearest = queries.new_zeros(len(queries), dtype=torch.long)
     distances = queries.new_zeros(len(queries))
     doubtful = torch.arange(len(queries), device=queries.device)

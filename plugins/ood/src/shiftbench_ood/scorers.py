@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shiftbench.nn import class_means
+from shiftbench.nn import class_means, euclidean_distances
 from shiftbench_ood.neighbours import kth_nearest
 
 _ROWS = 4096
@@ -64,7 +64,7 @@ class Prototypes(nn.Module):
         return self
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        distances, nearest = torch.cdist(features.double(), self.means.double()).min(1)
+        distances, nearest = euclidean_distances(features, self.means).min(1)
         return self.classes[nearest], -distances
 
 
@@ -101,5 +101,5 @@ class Mahalanobis(Prototypes):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         whitened = features.double() @ self.whitening
-        distances, nearest = torch.cdist(whitened, self.whitened_means).min(1)
+        distances, nearest = euclidean_distances(whitened, self.whitened_means).min(1)
         return self.classes[nearest], -distances.square() / 2

@@ -1,7 +1,5 @@
 """Optional fine-tuning, then fitting the scorers and their thresholds."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -9,13 +7,17 @@ from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import ImageSet
 from shiftbench.stages import Compute, Fit, Stage, StageContext
-from shiftbench.tasks import ClassificationDataModule, load_weights, threshold_accepting
+from shiftbench.tasks import (
+    FEWEST_FOR_A_THRESHOLD,
+    ClassificationDataModule,
+    load_weights,
+    threshold_accepting,
+)
 from shiftbench_ood.functional import react_cap
 from shiftbench_ood.module import OODDetector
 from shiftbench_ood.tuning import Tuner
 
 _FOLDS = 5
-_FEWEST_FOR_A_THRESHOLD = 20
 _ASH_MOST_NEGATIVE = 0.1
 _ROWS = 32
 
@@ -71,7 +73,7 @@ def _calibrate(context: StageContext) -> OODDetector:
     module, source, device = _adapted(context), context.source, context.world.device
     features, labels = context.embed(module.encoder, source).to(device), source.labels.to(device)
     held_out = []
-    if len(context.validation) < _FEWEST_FOR_A_THRESHOLD:
+    if len(context.validation) < FEWEST_FOR_A_THRESHOLD:
         # A support image is its own nearest neighbour, so each is scored by a fit without it.
         folds = labels.argsort(stable=True).argsort() % _FOLDS
         for fold in folds.unique():
@@ -94,11 +96,10 @@ def build(blueprint: Blueprint) -> list[Stage]:
     calibrate = Compute(name="scorers", run=_calibrate)
     if blueprint.method.variant in ("frozen", "clip"):
         return [calibrate]
-    epoch = math.ceil(blueprint.source_size / blueprint.config.batch_size)
     tune = Fit(
         name="tune",
         module=lambda context: context.create(Tuner),
         data=lambda context: ClassificationDataModule(context, balance="nothing"),
-        steps=blueprint.method.epochs and blueprint.method.epochs * epoch,
+        steps=blueprint.steps_for(blueprint.method.epochs, blueprint.source_size),
     )
     return [tune, calibrate]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import DetectionBatch
 from shiftbench.nn import to_float
@@ -53,7 +54,9 @@ class OSHOTModule(RCNNModule):
                 moved = turn_boxes(corners[drawn == turns], turns, image.shape[2], image.shape[1])
                 # Tall and wide images go in separate batches, which need little padding.
                 by_shape[turned.shape[1] > turned.shape[2]].append((turned, moved, turns))
-        regions = [self.detector.pool(upright.features, unturned)]
+        # Pooling no box would still send zeros back through the whole upright pass.
+        unused = by_shape and not any(map(len, unturned))
+        regions = [self.detector.pool(upright.features.detach() if unused else upright.features, unturned)]
         answers = [0] * len(regions[0])
         for views in by_shape.values():
             features = self.detector.encode([image for image, _, _ in views]).features
@@ -106,6 +109,16 @@ class OSHOTModule(RCNNModule):
                 if step in wanted.values():
                     found[step] = self.predict(batch)
         return {name: found[step] for name, step in wanted.items()}
+
+    def prepare_export(self, *, unadapted: bool) -> None:
+        if self.method.adapt_steps and self.method.variant != "tran-baseline":
+            if not unadapted:
+                raise InputError(
+                    "OSHOT trains on each test image, which no exported file can do. Use "
+                    "`shiftbench predict`, or pass --unadapted for the detector before it adapts."
+                )
+            self.notes.append("The file does not adapt; the run's source_only figures are its own.")
+        del self.rotation_head, self.rotation_classifier
 
     @torch.enable_grad()
     def explain(self, batch: DetectionBatch) -> dict[str, Tensor]:

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torchmetrics.classification import BinaryRecall, BinarySpecificity
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import Batch
-from shiftbench.nn import Augment, scheduled_optimizer
-from shiftbench.tasks import OODModule, Prediction, ShiftModule, Views
+from shiftbench.nn import Augment, euclidean_distances, scheduled_optimizer
+from shiftbench.tasks import OODModule, TrainingModule, Views
 from shiftbench_resend.config import ReSeNDConfig
 from shiftbench_resend.functional import centred, normality, pair_loss, scramble
 from shiftbench_resend.network import Relation
@@ -21,6 +20,7 @@ class ReSeNDModule(OODModule):
     """Scores by the relation, and for comparison by the distance to the same `prototypes`."""
 
     class_specific = ("prototypes", "thresholds")
+    exports_batches = False
     prototypes: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -41,7 +41,7 @@ class ReSeNDModule(OODModule):
         if self.method.few_classes:
             sides = [centred(side, self.prototypes) for side in sides]
         similarities = self.relation.similarities(*sides)
-        distances, nearest = torch.cdist(features.double(), self.prototypes.double()).min(1)
+        distances, nearest = euclidean_distances(features, self.prototypes).min(1)
         return {
             "relation": normality(similarities, softmax=self.method.score == "softmax"),
             "prototypes": (nearest, -distances),
@@ -57,7 +57,7 @@ class ReSeNDModule(OODModule):
         return self.decide(self.recognise_features(features))
 
 
-class PairLearner(ShiftModule):
+class PairLearner(TrainingModule):
     """Trains a model's relation, and its encoder unless that is frozen."""
 
     def __init__(self, model: ReSeNDModule) -> None:
@@ -80,9 +80,6 @@ class PairLearner(ShiftModule):
         for curve in self.curves.values():
             curve.update(said_same.long(), same.long())  # type: ignore[operator]
         return {"pairs": pair_loss(outputs, same, self.method)}
-
-    def predict(self, batch: Batch) -> list[Prediction]:
-        raise NotImplementedError("Prediction needs the prototypes of ReSeNDModule.")
 
     def configure_optimizers(self) -> Any:
         return scheduled_optimizer(self, self.encoder.parameters(), self.total_steps, self.method)

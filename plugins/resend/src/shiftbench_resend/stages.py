@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from shiftbench import InputError, Run
+from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.nn import class_means
 from shiftbench.stages import Compute, Fit, Stage, StageContext
-from shiftbench.tasks import load_weights, threshold_accepting
+from shiftbench.tasks import FEWEST_FOR_A_THRESHOLD, load_weights, threshold_accepting
 from shiftbench_resend.config import ReSeNDConfig
 from shiftbench_resend.functional import centred, r_squared
 from shiftbench_resend.module import PairLearner, ReSeNDModule
@@ -17,7 +17,6 @@ from shiftbench_resend.pairs import PairDataModule, PairSampler
 
 _TRAINING = "relation"
 _INDEX_PAIRS, _INDEX_NEGATIVES, _INDEX_STEPS = 12_000, 5, 12
-_FEWEST_FOR_A_THRESHOLD = 20
 
 
 def _training_features(context: StageContext, encoder: nn.Module) -> Tensor:
@@ -71,7 +70,7 @@ def _settle(context: StageContext) -> ReSeNDModule:
     labels = context.source.labels.to(device)
     module.prototypes = class_means(support, labels, len(module.prototypes))
     held_out = support
-    if len(context.validation) >= _FEWEST_FOR_A_THRESHOLD:
+    if len(context.validation) >= FEWEST_FOR_A_THRESHOLD:
         held_out = context.embed(module.encoder, context.validation).to(device)
     else:
         context.notes.append(
@@ -86,10 +85,9 @@ def _settle(context: StageContext) -> ReSeNDModule:
 def _learns(blueprint: Blueprint) -> bool:
     """Whether there is a relation to train. One that `--init` brings must fit these options."""
     config, method = blueprint.config, blueprint.method
-    earlier = Run(config.init).record["config"] if config.init else None
-    if not earlier or earlier["plugin"] != config.plugin:
+    if not (start := blueprint.start) or not start.is_run_of(config.plugin):
         return True
-    theirs = ReSeNDConfig(**earlier["method"])
+    theirs = ReSeNDConfig(**start.record["config"]["method"])
     shaping = ["width", "depth", "heads", "few_classes"]
     if theirs.outputs != method.outputs:
         shaping += ["loss", "focal_on"]

@@ -15,7 +15,7 @@ from shiftbench.nn import scheduled_optimizer
 from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.recipes import OptimizerConfig
 from shiftbench.stages import Fit, Stage, StageContext
-from shiftbench.tasks import Prediction, ShiftModule
+from shiftbench.tasks import TrainingModule
 from shiftbench_style.config import OWN_BACKBONE, StyleConfig
 from shiftbench_style.functional import style_loss
 from shiftbench_style.networks import StyleEncoder, Stylizer
@@ -36,7 +36,7 @@ def _architecture(method: StyleConfig) -> tuple[str, int, bool]:
     return options["style_encoder"], options["style_width"], options["style_skips"]
 
 
-class StyleModule(ShiftModule):
+class StyleModule(TrainingModule):
     """Trains the decoder of its `stylizer`, on pairs of a content and a style batch."""
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -68,9 +68,6 @@ class StyleModule(ShiftModule):
             "content": F.mse_loss(got[-1].float(), wanted[-1]),
             "style": self.method.style_weight * torch.stack(layers).sum(),
         }
-
-    def predict(self, batch: Batch) -> list[Prediction]:
-        raise NotImplementedError("A style model predicts nothing.")
 
     def configure_optimizers(self) -> Any:
         config = OptimizerConfig(lr=self.method.style_lr, head_lr_factor=1, weight_decay=0)

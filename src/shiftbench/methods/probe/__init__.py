@@ -22,8 +22,8 @@ plugin = Plugin(
     task="classification",
     setting="source-only",
     config=ProbeConfig,
-    model="shiftbench.methods.probe.module:ProbeModule",
-    stages="shiftbench.methods.probe.module:build",
+    model="shiftbench.tasks:ProbeModule",
+    stages="shiftbench.methods.probe.stages:build",
     presets={"fast": _DINOV2, "paper": _DINOV2, "demo": {"image_size": 48}},
     in_demo=True,
 )

@@ -1,0 +1,1 @@
+"""The stereo task: reading pairs, a small network, and scoring disparities."""

@@ -1,0 +1,1 @@
+"""Turning a model into a file that runs without shiftbench."""
