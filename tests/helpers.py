@@ -118,3 +118,14 @@ def assert_same_run(first, second):
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
     for name in ("predictions.csv", "metrics.json"):
         assert Path(first, name).read_text() == Path(second, name).read_text()
+
+
+def blobs(classes, shift=0, count=60):
+    """Features and labels of well-parted classes, in a random order."""
+    random = torch.Generator().manual_seed(shift)
+    labels = torch.tensor(classes).repeat(count)[
+        torch.randperm(count * len(classes), generator=random)
+    ]
+    features = 5 * torch.eye(32)[labels] + torch.randn(len(labels), 32, generator=random) / 2
+    features[:, -1] += 3 * shift
+    return features, labels

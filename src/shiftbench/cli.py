@@ -7,7 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import shiftbench
-from shiftbench.config import EvaluateOptions, Options, RunConfig, RuntimeOptions
+from shiftbench.config import (
+    AutoOptions,
+    EvaluateOptions,
+    InspectOptions,
+    Options,
+    RunConfig,
+    RuntimeOptions,
+)
 from shiftbench.errors import InputError, Interrupted, ShiftbenchError, suggestion
 from shiftbench.options import flag, merge, read_yaml, resolve
 from shiftbench.registry import load_plugin
@@ -93,6 +100,8 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     export("--out", metavar="FILE", required=True, help="A .onnx or .pt2 file.")
     export("--format", metavar="onnx|pt2", help="By default, the file's extension.")
     export("--unadapted", action="store_true", help="A test-time method, as it is before adapting.")
+    _add_flags(commands["inspect"], InspectOptions, {})
+    _add_flags(commands["auto"], AutoOptions, {})
     _add_flags(commands["evaluate"], EvaluateOptions, {})
     _add_flags(commands["predict"], RuntimeOptions, {})
     if arguments[0] == "fit":
@@ -105,6 +114,10 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     return vars(parsed)
 
 
+def _cell(value: Any) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -114,9 +127,12 @@ def _print_table(rows: Sequence[Sequence[str]]) -> None:
 def _print_results(metrics: Mapping[str, float], notes: Sequence[str]) -> None:
     for note in notes:
         print(f"Note: {note}")
-    _print_table(
-        [(name, f"{v:.4f}" if isinstance(v, float) else str(v)) for name, v in metrics.items()]
-    )
+    _print_table([(name, _cell(value)) for name, value in metrics.items()])
+
+
+def _print_run(run: shiftbench.Run) -> None:
+    _print_results(run.metrics, run.notes)
+    print(f"Run: {run.path}\nReport: {run.report}")
 
 
 def _is_first_rank() -> bool:
@@ -151,8 +167,22 @@ def _fit(print_config: bool = False, config: str | None = None, **options: Any) 
         return
     run = shiftbench.fit(config=config, **options)
     if _is_first_rank():
-        _print_results(run.metrics, run.notes)
-        print(f"Run: {run.path}\nReport: {run.report}")
+        _print_run(run)
+
+
+def _inspect(**options: Any) -> None:
+    """Audit the data and measure the shift, before any training."""
+    result = shiftbench.inspect(**options)
+    _print_results(result.figures, result.findings)
+    print(f"Report: {result.report}")
+
+
+def _auto(**options: Any) -> None:
+    """Try methods, choose one without target labels, and leave a deployable run."""
+    run = shiftbench.auto(**options)
+    rows = run.record["candidates"]
+    _print_table([list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)])
+    _print_run(run)
 
 
 def _evaluate(**options: Any) -> None:
@@ -183,6 +213,8 @@ def _export(**options: Any) -> None:
 _COMMANDS: dict[str, Any] = {
     "demo": _demo,
     "plugins": _plugins,
+    "inspect": _inspect,
+    "auto": _auto,
     "fit": _fit,
     "evaluate": _evaluate,
     "predict": _predict,

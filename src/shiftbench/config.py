@@ -25,6 +25,12 @@ def _precision_name(value: Any) -> Any:
     return {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(str(value), value)
 
 
+def _yes_or_no(value: Any) -> Any:
+    """YAML reads both words as booleans."""
+    return {"True": "yes", "False": "no"}.get(str(value).title(), value)
+
+
+FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DATA_OPTIONS = ("source", "target", "data", "benchmark")
 
 PathText = Annotated[str | None, BeforeValidator(_text)]
@@ -35,6 +41,7 @@ AbsolutePath = Annotated[
 AbsolutePaths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_texts)]
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
+Unknowns = Annotated[Literal["auto", "yes", "no"], BeforeValidator(_yes_or_no)]
 Order = Literal["shuffled", "class", "domain", "path"]
 
 SOURCE_WEIGHTED_RULES = ("iwcv", "dev")
@@ -91,18 +98,40 @@ class EvaluateOptions(RuntimeOptions, DataOptions):
     """Options of `evaluate`."""
 
 
-class RunConfig(RuntimeOptions, DataOptions):
-    """Everything that decides a run. The plugin's presets override these defaults."""
+class ShiftOptions(RuntimeOptions, DataOptions):
+    """Options of every command that reads a source and a target."""
 
-    plugin: str = Field(description="The method; `shiftbench plugins` lists them.")
     source: Texts = Field(
         (), description="Labelled domains: paths, or names under --data (default: all others)."
     )
     known: Annotated[int | tuple[str, ...] | None, BeforeValidator(_count_or_names)] = Field(
         None, description="The known classes, or how many (the first by name)."
     )
+    out: PathText = Field(None, description="The folder to write (default: under runs/).")
+    seed: int = Field(0, ge=0, description="Decides splits, batches and initial weights.")
+
+
+class InspectOptions(ShiftOptions):
+    """Options of `inspect`."""
+
+    backbone: Annotated[str, BeforeValidator(_text)] = Field(
+        FROZEN_BACKBONE, description="The frozen timm model, or a local folder of timm weights."
+    )
+    image_size: int = Field(224, ge=16, le=4096, description="Its image side in pixels.")
+    unknowns: Unknowns = Field("auto", description="Whether the target holds other classes.")
+
+
+class AutoOptions(InspectOptions):
+    """Options of `auto`."""
+
+    budget: float = Field(0, ge=0, description="Minutes to spend on methods that train a network.")
+
+
+class RunConfig(ShiftOptions):
+    """Everything that decides a run. The plugin's presets override these defaults."""
+
+    plugin: str = Field(description="The method; `shiftbench plugins` lists them.")
     metadata: Texts = Field((), description="Manifest columns that describe a domain.")
-    out: PathText = Field(None, description="The run folder (default: under runs/).")
     init: PathText = Field(None, description="Start from this run's model, or a timm checkpoint.")
     preset: Literal["fast", "paper"] = Field(
         "fast", description="fast takes minutes on two cores; paper is the published recipe."
@@ -115,7 +144,6 @@ class RunConfig(RuntimeOptions, DataOptions):
     )
     batch_size: int = Field(32, ge=1, description="Images in a step, over all devices.")
     steps: int = Field(400, ge=1, description="Length of each training stage.")
-    seed: int = Field(0, ge=0, description="Decides splits, batches and initial weights.")
     select: Rule = Field(
         "source-val", description="What picks a checkpoint; labelled and oracle read target labels."
     )

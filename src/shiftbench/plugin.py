@@ -30,6 +30,9 @@ class Plugin:
             `paper:NAME` and the like apply on top of their preset for `--method.variant NAME`.
         in_demo: Whether `shiftbench demo`, which aims at two minutes in all, runs this method.
         demo: `module:name` of a function that gives `DemoData`, where the task's will not do.
+        on_features: `module:name` of a function from a `Survey` to candidates for `auto`: pairs of
+            the method's options, and the labels (-1 for unknown) that a fit with them would give.
+        minutes: How long `fast` typically takes on two cores, if `auto --budget` may try it.
         auxiliary: The name of an option that holds paths of more labelled images, of any classes.
             Without paths they are the source's classes outside `--known`, or else the known ones;
             or nothing, if `--init` is a run of the same plugin.
@@ -45,6 +48,8 @@ class Plugin:
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     in_demo: bool = False
     demo: str | None = None
+    on_features: str | None = None
+    minutes: float | None = None
     auxiliary: str | None = None
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ FIRST_PARTY = {
     "adain-dg": ("style", "adain-dg"),
     "adagraph": ("adagraph",),
     "cow": ("cow",),
+    "features": ("features",),
     "mda": ("mda",),
     **dict.fromkeys(("adabn", "omla", "onda", "tent"), ("online",)),
     **dict.fromkeys(("coral", "deep-coral", "meca"), ("coral",)),

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -111,8 +110,6 @@ def claim(folder: Path, config: RunConfig, record: dict[str, Any]) -> Iterator[N
         if not read_record(folder)["finished"]:
             write_text(folder / "config.yaml", config_yaml(config))
         yield
-        if read_record(folder)["finished"]:
-            shutil.rmtree(folder / WORK, ignore_errors=True)
     finally:
         lock.release()
 
@@ -135,6 +132,8 @@ def _check_same_run(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]
     changes = [
         f"{key} was {old[key]}, now {new[key]}" for key in new if old.get(key, new[key]) != new[key]
     ]
+    if not changes and stored["task"] != wanted["task"]:
+        changes.append(f"it is scored as {stored['task']}")
     if not changes and stored["data_fingerprint"] != wanted["data_fingerprint"]:
         changes.append("the images, labels or initial weights have changed")
     if not changes and not stored["finished"] and stored["plugin"] != wanted["plugin"]:

@@ -135,3 +135,14 @@ def test_exact_statistics_depend_on_neither_batches_nor_ranks(start):
     one = shiftbench.fit("adabn", **options, batch_size=400)
     two = shiftbench.fit("adabn", **options, batch_size=70, devices=2, accelerator="cpu")
     torch.testing.assert_close(weights(two), weights(one), rtol=1e-3, atol=1e-4)
+
+
+def test_an_export_has_the_streams_last_state_or_none_of_it(start):
+    run, image = shiftbench.fit("tent", init=start), torch.full((1, 9, 9, 3), 200).byte()
+    adapted, unadapted, source = (
+        torch.export.load(shiftbench.export(r, "model.pt2", unadapted=flag).path).module()(image)[
+            "score"
+        ]
+        for r, flag in ((run, False), (run, True), (start, False))
+    )
+    assert adapted != unadapted == source

@@ -125,3 +125,9 @@ def test_carried_momentum_changes_every_image_but_the_first(go_on):
     always_boxes = {"score_threshold": 0, "adapt_threshold": 0}
     reset, carried = (go_on(carry_momentum=c, **always_boxes).predictions for c in (False, True))
     assert len({row["path"] for row in reset if row not in carried}) == 2
+
+
+def test_export_says_that_adaptation_cannot_come_along():
+    run = shiftbench.fit("oshot", steps=2, val_checks=1, method={"adapt_steps": 1})
+    with pytest.raises(shiftbench.InputError, match="--unadapted"):
+        shiftbench.export(run, "model.onnx")

@@ -19,6 +19,7 @@ from shiftbench.nn.augment import to_float
 
 _FINEST_DETECTION_STRIDE = 14  # Admits stride 16, and transformers with 14-pixel patches.
 _STEM_STRIDE = 4
+_TRANSFORMER_IMAGES_ON_CPU = 4
 _FIRST_BF16_GPU_GENERATION = 8
 
 
@@ -135,10 +136,18 @@ class Encoder(_Backbone):
         net = spec.create(size, pretrained)
         net.reset_classifier(0)
         super().__init__(net, spec, dtype)
+        self._is_transformer = hasattr(net, "patch_embed")
         self.width: int = getattr(net, "head_hidden_size", net.num_features)
 
     def forward(self, images: Tensor) -> Tensor:
+        in_parts = self._is_transformer and images.is_cpu and not self.training
+        if in_parts and not torch.compiler.is_exporting():
+            return self._run(images, self._in_parts).float()
         return self._run(images).float()
+
+    def _in_parts(self, images: Tensor) -> Tensor:
+        """A few images' tokens stay in a CPU's cache from one layer to the next."""
+        return torch.cat([self.net(part) for part in images.split(_TRANSFORMER_IMAGES_ON_CPU)])
 
     def stages(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         """The maps (N, C, H, W) after these of timm's stages, without running any later one."""

@@ -33,3 +33,11 @@ def logistic_regression(
     optimizer.step(objective)
     raw = weight.detach() / scale
     return raw, bias.detach() - raw @ mean
+
+
+def covariance_power(rows: Tensor, exponent: float, ridge: float) -> Tensor:
+    """(C + `ridge` I) to a power; C is the covariance of rows (N, D) at unit mean variance."""
+    centred = (rows - rows.mean(0)).double()
+    values, vectors = torch.linalg.eigh(centred.T @ centred)
+    values = values.clamp(min=0) / values.mean().clamp(min=1e-30)
+    return (vectors * (values + ridge) ** exponent @ vectors.T).to(rows.dtype)

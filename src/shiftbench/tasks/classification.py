@@ -213,7 +213,7 @@ class ClassificationTask(Task):
         (row,) = self.rows(prediction, classes)
         if truth.label in (None, row["prediction"]):
             return False
-        return truth.label in classes or (self.rejects and not prediction["rejected"])
+        return truth.label in classes or (self.rejects and not prediction.get("rejected"))
 
     def demo(self) -> DemoData:
         from shiftbench.demodata import digit_domains

@@ -105,7 +105,7 @@ class OODModule(ShiftModule):
 
 
 class OpenSetTask(ClassificationTask):
-    """Target images of other classes are the unknowns."""
+    """Target images of other classes are the unknowns. A closed-set model rejects none."""
 
     headline = "hos"
     selection_metric = "accuracy_without_rejection"
@@ -116,7 +116,12 @@ class OpenSetTask(ClassificationTask):
     ) -> Scores:
         index = {name: place for place, name in enumerate(classes)}
         records = [
-            (index.get(sample.label, UNKNOWN_INDEX), p["label"], p["rejected"], p["score"])
+            (
+                index.get(sample.label, UNKNOWN_INDEX),
+                p["label"],
+                p.get("rejected", False),
+                p["score"],
+            )
             for sample, p in zip(truth, predictions, strict=True)
             if sample.label is not None
         ]
@@ -129,7 +134,7 @@ class OpenSetTask(ClassificationTask):
         return Scores({"n": len(records), **metrics}, table)
 
     def rows(self, prediction: Prediction, classes: Sequence[str]) -> list[dict[str, Any]]:
-        name = UNKNOWN if prediction["rejected"] else classes[prediction["label"]]
+        name = UNKNOWN if prediction.get("rejected") else classes[prediction["label"]]
         return [{"prediction": name, "score": prediction["score"]}]
 
     def demo(self) -> DemoData:

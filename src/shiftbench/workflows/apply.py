@@ -94,7 +94,7 @@ def reopen(run: Run, precision: str, **changes: Any) -> Job:
     """A finished run's method, without any images."""
     record, config = run.record, build(run.record["config"] | changes)
     plugin = registry.load_plugin(config.plugin)
-    task = registry.load(registry.TASKS, plugin.task)()
+    task = registry.load(registry.TASKS, record["task"])()
     source = run.classes, tuple(record["domains"]), record["images"]["train"]
     backbone, target_size = BackboneSpec(**record["backbone"]), record["images"]["unlabelled"]
     blueprint = Blueprint(config, *source, backbone, precision, target_size)

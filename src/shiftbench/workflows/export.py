@@ -73,7 +73,7 @@ def export(
     facts = {
         "classes": opened.classes,
         "plugin": job.blueprint.config.plugin,
-        "task": job.plugin.task,
+        "task": opened.record["task"],
         "target_labels_spent": opened.record["target_labels_spent"],
     }
     program = trace(module, job.data.store.resize)

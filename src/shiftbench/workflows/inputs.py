@@ -16,3 +16,11 @@ def name_datasets(role: str, given: Any, datasets: dict[str, Any]) -> list[str]:
         elif item is not None:
             locations.append(os.fspath(item) if isinstance(item, os.PathLike) else str(item))
     return locations
+
+
+def take_datasets(options: dict[str, Any]) -> dict[str, Any]:
+    """Replace the datasets among `source` and `target` with names, and return them by name."""
+    datasets: dict[str, Any] = {}
+    for role in {"source", "target"} & set(options):
+        options[role] = name_datasets(role, options[role], datasets)
+    return datasets

@@ -3,10 +3,11 @@
 from typing import Any
 
 from shiftbench import Plugin
+from shiftbench.config import FROZEN_BACKBONE
 from shiftbench.recipes import adapt_presets
 from shiftbench_coral.config import CORALConfig, DeepCORALConfig, MECAConfig
 
-_FROZEN = {"backbone": "vit_small_patch14_dinov2.lvd142m", "select": "im"}
+_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "im"}
 
 coral = Plugin(
     api_version=1,

@@ -14,6 +14,7 @@ plugin = Plugin(
     config=HyMOSConfig,
     model="shiftbench_hymos.module:HyMOSModule",
     stages="shiftbench_hymos.stages:build",
+    minutes=6,
     presets={
         "fast": {**_LAST, "backbone": "vit_small_patch14_dinov2.lvd142m", "steps": 200},
         "paper": {

@@ -27,6 +27,7 @@ plugin = Plugin(
     config=MDAConfig,
     model="shiftbench.tasks:ClassifierModule",
     stages="shiftbench_mda.stages:build",
+    minutes=6,
     presets=adapt_presets(
         {
             "batch_size": 72,

@@ -56,7 +56,9 @@ class OSHOTModule(RCNNModule):
                 by_shape[turned.shape[1] > turned.shape[2]].append((turned, moved, turns))
         # Pooling no box would still send zeros back through the whole upright pass.
         unused = by_shape and not any(map(len, unturned))
-        regions = [self.detector.pool(upright.features.detach() if unused else upright.features, unturned)]
+        regions = [
+            self.detector.pool(upright.features.detach() if unused else upright.features, unturned)
+        ]
         answers = [0] * len(regions[0])
         for views in by_shape.values():
             features = self.detector.encode([image for image, _, _ in views]).features

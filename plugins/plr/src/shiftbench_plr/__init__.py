@@ -12,6 +12,7 @@ plr = Plugin(
     config=PLRConfig,
     model="shiftbench.tasks:ClassifierModule",
     stages="shiftbench_plr.stages:build",
+    minutes=8,
     presets=adapt_presets(
         {
             "steps": 10_000,
@@ -41,6 +42,7 @@ shot = Plugin(
     config=SHOTConfig,
     model="shiftbench.tasks:ClassifierModule",
     stages="shiftbench_plr.shot:build",
+    minutes=5,
     presets=adapt_presets(
         {
             "batch_size": 64,

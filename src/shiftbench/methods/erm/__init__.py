@@ -11,6 +11,7 @@ plugin = Plugin(
     config=ClassifierConfig,
     model="shiftbench.tasks:ClassifierModule",
     stages="shiftbench.methods.erm.stages:build",
+    minutes=10,
     presets=CLASSIFIER_PRESETS,
     in_demo=True,
 )

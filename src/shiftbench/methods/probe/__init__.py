@@ -3,6 +3,7 @@
 from pydantic import Field, PositiveFloat
 
 from shiftbench import MethodConfig, Plugin
+from shiftbench.config import FROZEN_BACKBONE
 
 
 class ProbeConfig(MethodConfig):
@@ -14,7 +15,7 @@ class ProbeConfig(MethodConfig):
     iterations: int = Field(100, ge=1, description="Most L-BFGS iterations for each penalty.")
 
 
-_DINOV2 = {"backbone": "vit_small_patch14_dinov2.lvd142m"}
+_DINOV2 = {"backbone": FROZEN_BACKBONE}
 
 plugin = Plugin(
     api_version=1,

@@ -1,0 +1,228 @@
+"""A labelled source and an unlabelled target, seen through the same frozen features."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from shiftbench.config import Unknowns
+from shiftbench.data import ImageSet
+from shiftbench.nn import class_means, logistic_regression
+from shiftbench.nn.linear import covariance_power
+from shiftbench.shift.graph import NeighbourGraph, nearest
+
+PENALTY, ITERATIONS = 1e-2, 40
+# The means differ by the shift, but also by the mix of classes, which must not be removed.
+CENTRING = 2 / 3
+MOST_TARGET_IMAGES = 20_000
+_NEIGHBOURS = 15
+_WHITENING_RIDGE = 3
+_FROM_NEIGHBOURS = 0.9
+_FAMILIAR = 0.8
+_LEAST_STRANGENESS = 0.04
+_LEAST_GROUP, _SMALL_TARGET = 5, 100
+_WEIGHT_OF_GROUPS, _BORDER = 0.4, 0.15
+_SHARPENING = 2.5
+_LEAST_SEPARABILITY, _MOST_TO_SEPARATE = 0.6, 2000
+
+
+def otsu_share(scores: Tensor) -> Tensor:
+    """The share of scores (N,) below the threshold that parts them best (Otsu, 1979)."""
+    sums = (scores - scores.mean()).sort().values.cumsum(0)
+    below = torch.arange(1, len(scores) + 1)
+    between = sums.square() / (below * (len(scores) - below)).clamp(min=1)
+    return below[between.argmax()] / len(scores)
+
+
+def _likeness(cosines: Tensor, best_of: int) -> Tensor:
+    """Each row's best cosine (N, C), as a share of what that class's `best_of` matches reach."""
+    best = cosines.topk(min(best_of, len(cosines)), 0).values.mean(0)
+    # A class that the target lacks has no good match to compare with.
+    return (cosines / best.clamp(min=max(0.4 * best.median().item(), 1e-3))).amax(1)
+
+
+class Survey:
+    """What can be said of a target before any method is chosen. Every figure is made on first use.
+
+    Args:
+        domains: Each source feature's domain.
+        unknowns: Whether the target holds other classes.
+
+    Attributes:
+        source: Unit features (N, D), less their domain's offset from the other source domains.
+        target: Unit features (M, D).
+        means: The source's class means (C, D).
+        gap: The target's mean less the source's (D,).
+    """
+
+    def __init__(
+        self,
+        source: Tensor,
+        labels: Tensor,
+        domains: Tensor,
+        target: Tensor,
+        classes: int,
+        unknowns: Unknowns = "auto",
+    ) -> None:
+        source, self.target = F.normalize(source.float()), F.normalize(target.float())
+        self.labels, self.classes, self._unknowns, self._seen = labels, classes, unknowns, source
+        residuals = source - class_means(source, labels, classes)[labels]
+        self.source = source - class_means(residuals, domains, int(domains.max()) + 1)[domains]
+        self.means = class_means(self.source, labels, classes)
+        self.gap = self.target.mean(0) - self.source.mean(0)
+
+    @classmethod
+    def of(
+        cls,
+        embed: Callable[[ImageSet], Tensor],
+        source: ImageSet,
+        target: ImageSet,
+        unknowns: Unknowns,
+    ) -> Self:
+        """A survey of the source and of the first target images, which are a random draw."""
+        surveyed = target.subset(range(len(target))[:MOST_TARGET_IMAGES])
+        return cls(
+            embed(source),
+            source.labels,
+            source.domains,
+            embed(surveyed),
+            len(source.classes),
+            unknowns,
+        )
+
+    @cached_property
+    def head(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a linear classifier of `source`."""
+        return logistic_regression(self.source, self.labels, self.classes, PENALTY, ITERATIONS)
+
+    @cached_property
+    def graph(self) -> NeighbourGraph:
+        """The target's neighbours. Its widest directions are damped, since they are often style."""
+        centred = self.target - self.target.mean(0)
+        neighbours = min(_NEIGHBOURS, max(2, len(centred) // self.classes))
+        return NeighbourGraph(
+            centred @ covariance_power(centred, -0.5, _WHITENING_RIDGE), neighbours
+        )
+
+    @cached_property
+    def _away_from_source(self) -> Tensor:
+        """The share (M, 1) of each target image's nearest images that are the target's too."""
+        own, others = (nearest(self.target, part, 6)[0] for part in (self.target, self._seen))
+        joined = torch.cat([own[:, 1:], others], 1)
+        places = joined.topk(min(5, joined.shape[1])).indices
+        return (places < own.shape[1] - 1).float().mean(1, keepdim=True)
+
+    def smooth(self, logits: Tensor) -> Tensor:
+        """Class shares (M, C) after propagation. An image among source images keeps its own."""
+        # With few images a class, most neighbours are of other classes.
+        density = min(1, len(self.target) / self.classes / _NEIGHBOURS)
+        share = _FROM_NEIGHBOURS * density * self._away_from_source.sqrt()
+        return self.graph.spread(logits.softmax(1), share)
+
+    def logits(self, centring: float = CENTRING) -> Tensor:
+        """The source classifier's (M, C), of the target less a share of the `gap`."""
+        return F.linear(self.target - centring * self.gap, *self.head)
+
+    @cached_property
+    def _sure_shares(self) -> Tensor:
+        return (_SHARPENING * self.smooth(self.logits()).log()).softmax(1)
+
+    def estimated_accuracy(self, labels: Tensor) -> float:
+        """The accuracy of predictions (M,) on images of known classes; rejections are errors."""
+        chances = F.pad(self._sure_shares, (0, 1))[torch.arange(len(labels)), labels]
+        if not self.unknown.any():
+            return chances.mean().item()
+        known = ((self.familiarity - self.familiarity[self.unknown].max()) / _BORDER).sigmoid()
+        return (chances @ known.square() / known.square().sum()).item()
+
+    def judge(self, labels: Tensor) -> float:
+        """A label-free score of predictions (M,).
+
+        Modularity alone favours even classes, and the estimate alone its own propagation.
+        """
+        return (self.graph.modularity(labels) + self.estimated_accuracy(labels)) / 2
+
+    def coherence(self, labels: Tensor) -> float:
+        """The modularity of predictions (M,) once propagated, so that smooth ones gain nothing."""
+        votes = F.one_hot(labels + 1, self.classes + 1).float()
+        return self.graph.modularity(self.graph.spread(votes, _FROM_NEIGHBOURS).argmax(1))
+
+    @cached_property
+    def nearness_to_source(self) -> Tensor:
+        """Each target image's cosine (M,) with the source image that is most like it."""
+        return nearest(self.target, self._seen, 1)[0][:, 0]
+
+    @cached_property
+    def separability(self) -> float:
+        """The balanced accuracy of telling target from source images: 0.5 means no shift."""
+        count = min(len(self._seen), len(self.target), _MOST_TO_SEPARATE) // 2
+        if not count:
+            return 1.0
+        points = torch.stack([self._seen[: 2 * count], self.target[: 2 * count]], 1)
+        first, second = points.flatten(0, 1).chunk(2)
+        sides = torch.arange(2).repeat(count)
+        right = [
+            F.linear(test, *logistic_regression(train, sides, 2, PENALTY, ITERATIONS)).argmax(1)
+            == sides
+            for train, test in ((first, second), (second, first))
+        ]
+        return torch.cat(right).float().mean().item()
+
+    @property
+    def shifted(self) -> bool:
+        """Whether the target can be told from the source."""
+        return self.separability > _LEAST_SEPARABILITY
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """Each target image's community (M,)."""
+        return self.graph.communities()
+
+    def _centred(self, points: Tensor, offset: Tensor | None = None) -> Tensor:
+        offset = CENTRING * self.gap if offset is None else offset
+        return F.normalize(points - offset - self.source.mean(0))
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        return F.normalize(self.means - self.source.mean(0))
+
+    def _group_likeness(self, offset: Tensor | None = None) -> Tensor:
+        """That of each image's community (M,). A known class has one that matches it best."""
+        means = class_means(self.target, self.groups, int(self.groups.max()) + 1)
+        likeness = _likeness(self._centred(means, offset) @ self._directions.T, 1)
+        return likeness.where(self.groups.bincount() >= _LEAST_GROUP, 1)[self.groups]
+
+    @cached_property
+    def strangeness(self) -> float:
+        """How far the target's communities fall short of matching a class, at the kindest shift."""
+        matched = (self.target - self.means[self._sure_shares.argmax(1)]).mean(0)
+        return min(
+            (_FAMILIAR - self._group_likeness(offset)).clamp(0, _FAMILIAR).mean().item()
+            for offset in (None, self.gap, matched)
+        )
+
+    @cached_property
+    def familiarity(self) -> Tensor:
+        """How much of each image's wider neighbourhood (M,) matches a class well."""
+        own, source = self._centred(self.target), F.normalize(self.source - self.source.mean(0))
+        members = (source[self.labels == label] for label in range(self.classes))
+        to_images = torch.stack([nearest(own, part, 3)[0].mean(1) for part in members], 1)
+        to_means = self._centred(self.graph.spread(self.target, 0.8, 8)) @ self._directions.T
+        cosines = (to_means + self.graph.spread(to_images, 0.8, 8)) / 2
+        matching = _likeness(cosines, max(3, len(own) // self.classes // 8)) > _FAMILIAR
+        return self.graph.spread(matching.float()[:, None], 0.95, 60)[:, 0]
+
+    @cached_property
+    def unknown(self) -> Tensor:
+        """Which target images (M,) seem to be of other classes."""
+        # A small target has few communities, so one odd one says less.
+        least = _LEAST_STRANGENESS * (1 + _SMALL_TARGET / len(self.target))
+        if self._unknowns == "no" or (self._unknowns == "auto" and self.strangeness <= least):
+            return torch.zeros(len(self.target), dtype=torch.bool)
+        # The split of the scores takes too many for unknown, and the communities too few.
+        by_groups = (self._group_likeness() < _FAMILIAR).float().mean()
+        share = torch.lerp(otsu_share(self.familiarity.sqrt()), by_groups, _WEIGHT_OF_GROUPS)
+        return self.familiarity < self.familiarity.quantile(share)
