@@ -111,7 +111,7 @@ def table(run, name):
 
 
 def near(expected, tolerance=1e-5):
-    return pytest.approx(expected, abs=tolerance)
+    return pytest.approx(expected.item() if torch.is_tensor(expected) else expected, abs=tolerance)
 
 
 def assert_same_run(first, second):

@@ -15,7 +15,7 @@ from helpers import assert_same_run, command, flags, weights, write_domain, writ
 import shiftbench
 from shiftbench import InputError
 from shiftbench.demodata.network import demo_backbone
-from shiftbench.engine.runner import Runner
+from shiftbench.engine.selection import Selector
 from shiftbench.nn import Encoder
 
 pytestmark = pytest.mark.usefixtures("toys")
@@ -31,7 +31,7 @@ def test_a_run_folder_is_complete_and_repeatable(colours, capsys):
     assert run.path.parent == Path("runs")
     assert {path.name for path in contents(run)} == {
         *("config.yaml", "run.json", "metrics.json", "predictions.csv", "report.html"),
-        *("model.safetensors", "curves.csv", "per_class.csv"),
+        *("model.safetensors", "curves.csv", "per_class.csv", "selection.csv"),
     }
     assert list(run.predictions[0]) == ["path", "prediction", "score"]
     right = [Path(row["path"]).parent.name == row["prediction"] for row in run.predictions]
@@ -65,11 +65,11 @@ def test_a_finished_run_is_never_overwritten(colours):
 def test_the_checkpoint_is_chosen_on_source_validation(colours, monkeypatch, rule, step):
     figures, states = iter([0.5, 0.9, 0.8, 0.7]), {}
 
-    def validate(self, images, module):
+    def validate(self, module, *_):
         states[module.global_step] = module.head.weight.detach().clone()
         return {"accuracy": next(figures)}
 
-    monkeypatch.setattr(Runner, "_validate", validate)
+    monkeypatch.setattr(Selector, "_measure", validate)
     run = shiftbench.fit("toy", **colours, select=rule, method={"plain": True})
     assert weights(run)["head.weight"].equal(states[step])
     assert (run.record["selection"], run.record["stages"]["first"]["kept"]) == (rule, step)

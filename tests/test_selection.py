@@ -36,9 +36,9 @@ def test_importance_weighted_worked_example():
 
 def test_source_images_that_resemble_the_target_weigh_more():
     noise = torch.randn(300, 2, generator=torch.Generator().manual_seed(0)) / 10
-    source = noise[:200] + torch.eye(2).repeat_interleave(100, 0)
+    source = noise[:200] + torch.eye(2).repeat(100, 1)
     found = validators.importance_weights(source, noise[200:] + torch.tensor([1, 0]))
-    assert (found[:100].mean(), found[100:].mean()) == near((2, 0), 0.25)
+    assert (found[::2].mean(), found[1::2].mean()) == near((2, 0), 0.25)
 
 
 def test_neighbourhood_density_is_the_same_in_blocks(monkeypatch):

@@ -89,7 +89,7 @@ class AdaptConfig(ClassifierConfig):
 def adapt_presets(paper: dict[str, Any], **fast: Any) -> dict[str, dict[str, Any]]:
     """Presets for an `AdaptConfig`. Under `paper`, the source model has `erm`'s recipe."""
     source, demo = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
-    shared = {"select": "im", "val_checks": 2}
+    shared = {"select": "class-ami", "val_checks": 2}
     return {
         "fast": {**shared, "image_size": 112, "steps": 200, **fast},
         "paper": {**shared, **paper, "method": source["method"] | paper["method"]},

@@ -50,7 +50,7 @@ class NeighbourGraph:
         )
 
     def spread(self, values: Tensor, share: float | Tensor, steps: int = 30) -> Tensor:
-        """Label propagation: a point takes a `share` from its neighbours, and the rest from itself."""
+        """Label propagation: a point takes a `share` from its neighbours, the rest from itself."""
         spread, own = values, (1 - share) * values
         for _ in range(steps):
             spread = share * self.average(spread) + own

@@ -1,6 +1,6 @@
 """A labelled source and an unlabelled target, seen through the same frozen features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -26,6 +26,7 @@ _LEAST_STRANGENESS = 0.04
 _LEAST_GROUP, _SMALL_TARGET = 5, 100
 _WEIGHT_OF_GROUPS, _BORDER = 0.4, 0.15
 _SHARPENING = 2.5
+_LEAST_GAIN = 0.002
 _LEAST_SEPARABILITY, _MOST_TO_SEPARATE = 0.6, 2000
 
 
@@ -144,6 +145,15 @@ class Survey:
         Modularity alone favours even classes, and the estimate alone its own propagation.
         """
         return (self.graph.modularity(labels) + self.estimated_accuracy(labels)) / 2
+
+    def choose(self, labellings: Sequence[Tensor]) -> int:
+        """The place of the best. The first, the source-only model's, stays unless it is beaten."""
+        scores = list(map(self.judge, labellings))
+        if self.unknown.any():
+            rejecting = [place for place, labels in enumerate(labellings) if (labels < 0).any()]
+            return max(rejecting, key=scores.__getitem__, default=0)
+        gains = self.shifted and max(scores) > scores[0] + _LEAST_GAIN
+        return scores.index(max(scores)) if gains else 0
 
     def coherence(self, labels: Tensor) -> float:
         """The modularity of predictions (M,) once propagated, so that smooth ones gain nothing."""

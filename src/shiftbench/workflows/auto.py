@@ -29,8 +29,6 @@ from shiftbench.workflows.planning import plan
 from shiftbench.workflows.results import prefixed
 from shiftbench.workflows.surveying import Surveyed, configure, surveyed
 
-_LEAST_GAIN = 0.002
-
 
 @dataclass
 class _Candidate:
@@ -77,7 +75,8 @@ def auto(**options: Any) -> Run:
         before = found.job.task.score(found.job.data.target, predictions, found.job.data.classes)
         cheap, notes = [baseline, *_on_features(found, chosen)], list[str]()
         trained = list(_trained(found, chosen, datasets, trials, notes))
-        winner = _best_trained(found.survey, baseline, _best_cheap(found.survey, cheap), trained)
+        leader = cheap[found.survey.choose([candidate.labels for candidate in cheap])]
+        winner = _best_trained(found.survey, baseline, leader, trained)
         choice = Choice(
             prefixed("source_only", before.metrics) | _estimates(found.survey, baseline, winner),
             [*_verdict(found.survey, baseline, winner), *notes],
@@ -144,17 +143,6 @@ def _trained(
         yield candidate
 
 
-def _best_cheap(survey: Survey, candidates: list[_Candidate]) -> _Candidate:
-    """The baseline, which comes first, stays unless there is a shift and a clear gain."""
-    baseline = candidates[0]
-    if survey.unknown.any():
-        rejecting = [candidate for candidate in candidates if (candidate.labels < 0).any()]
-        return max(rejecting, key=lambda c: survey.judge(c.labels), default=baseline)
-    best = max(candidates, key=lambda candidate: survey.judge(candidate.labels))
-    gain = survey.judge(best.labels) - survey.judge(baseline.labels)
-    return best if survey.shifted and gain > _LEAST_GAIN else baseline
-
-
 def _best_trained(
     survey: Survey, baseline: _Candidate, leader: _Candidate, trained: list[_Candidate]
 ) -> _Candidate:
@@ -202,7 +190,7 @@ def _row(found: Surveyed, candidate: _Candidate, chosen: bool) -> dict[str, Any]
     row = {
         "candidate": candidate.name,
         "chosen": "yes" if chosen else "",
-        "judged": survey.judge(labels),
+        "score": survey.judge(labels),
         "estimated_accuracy": survey.estimated_accuracy(labels),
         "rejected": (labels < 0).float().mean().item(),
     }

@@ -37,6 +37,7 @@ plugin = Plugin(
             },
         },
         batch_size=16,
+        steps=100,
         select="last",
         val_checks=1,
     ),

@@ -7,7 +7,7 @@ from shiftbench.config import FROZEN_BACKBONE
 from shiftbench.recipes import adapt_presets
 from shiftbench_coral.config import CORALConfig, DeepCORALConfig, MECAConfig
 
-_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "im"}
+_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "class-ami"}
 
 coral = Plugin(
     api_version=1,

@@ -42,7 +42,7 @@ adabn = replace(
     stages="shiftbench_online.modules:build_adabn",
     presets={
         **CLASSIFIER_PRESETS,
-        "fast": {**CLASSIFIER_PRESETS["fast"], "select": "im"},
+        "fast": {**CLASSIFIER_PRESETS["fast"], "select": "class-ami"},
         "paper": {**_PAPER, "select": "last", "method": {**_PAPER["method"], "guard": False}},
     },
 )
@@ -53,8 +53,8 @@ omla = Plugin(
     task="stereo",
     setting="stream",
     config=OMLAConfig,
-    model="shiftbench_online.omla:OMLAModule",
-    stages="shiftbench_online.omla:build",
+    model="shiftbench_online.depth:OMLAModule",
+    stages="shiftbench_online.depth:build",
     presets={
         "fast": {"image_size": 128, "batch_size": 4, "steps": 600, "order": "path"},
         "paper": {

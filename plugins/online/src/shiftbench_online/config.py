@@ -10,7 +10,7 @@ from shiftbench.recipes import ClassifierConfig, OptimizerConfig
 class StreamConfig(ClassifierConfig):
     """The source model's recipe, and what all streams share."""
 
-    guard: bool = Field(True, description="Roll back when predictions collapse or go astray.")
+    guard: bool = Field(True, description="Roll back when predictions collapse or scatter.")
     buffer: int = Field(16, ge=2, description="Images that an update waits for (n_t).")
 
 

@@ -1,32 +1,30 @@
 """Noticing without labels that an adapting classifier has gone wrong."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from shiftbench.nn import classes_in_use
 
-_WINDOW = 128
-_LEAST_VARIETY = 0.5
-_MOST_OVERTURNED = 0.4
+_WINDOW = 64
+_COLLAPSED, _SCATTERED = 0.5, 1.2
+_LESS_SURE = 0.95
 
 
 class Guard:
     """Compares the latest predictions with the source model's of the same images.
 
     A collapsed model uses far fewer classes than the source model does. One that takes a run of a
-    single class for a whole domain does the opposite, and overturns the source's surest answers.
+    single class for a whole domain uses more, as a good one may too, but is less sure of them.
     """
 
     def __init__(self) -> None:
-        self._window = torch.zeros(0, 3)
+        self._window = torch.zeros(0, 2, 2)
 
     def accepts(self, adapted: Tensor, source: Tensor) -> bool:
         """Add both models' logits (N, C) of new images, and judge the window."""
-        shares, classes = F.pad(source.float().softmax(1), (0, 1)).topk(2)
-        rows = [adapted.argmax(1), classes[:, 0], (shares[:, 0] - shares[:, 1]).square()]
-        self._window = torch.cat([self._window, torch.stack(rows, 1).cpu()])[-_WINDOW:]
-        ours, theirs, sureness = self._window.unbind(1)
-        variety = classes_in_use(ours.long()) / classes_in_use(theirs.long())
-        overturned = sureness[ours != theirs].sum() / (sureness.sum() + 1)
-        return variety >= _LEAST_VARIETY and overturned.item() <= _MOST_OVERTURNED
+        answers = torch.stack(torch.stack([adapted, source], 1).float().softmax(2).max(2), 1)
+        self._window = torch.cat([self._window, answers.cpu()])[-_WINDOW:]
+        sureness, labels = self._window.permute(1, 2, 0)
+        variety = classes_in_use(labels[0].long()) / classes_in_use(labels[1].long())
+        less_sure = bool(sureness[0].sum() < _LESS_SURE * sureness[1].sum())
+        return variety >= _COLLAPSED and not (variety > _SCATTERED and less_sure)

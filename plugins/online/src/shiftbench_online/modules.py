@@ -45,7 +45,7 @@ class StreamModule(ClassifierModule):
         if count := self._online.rollbacks:
             self.notes.append(
                 f"{count} updates were rolled back, and the source model answered instead, because "
-                "the predictions collapsed or overturned too many of its surest ones."
+                "the predictions collapsed into few classes or scattered over many."
             )
 
 

@@ -41,7 +41,7 @@ shot = Plugin(
     setting="source-free",
     config=SHOTConfig,
     model="shiftbench.tasks:ClassifierModule",
-    stages="shiftbench_plr.shot:build",
+    stages="shiftbench_plr.hypothesis_transfer:build",
     minutes=5,
     presets=adapt_presets(
         {

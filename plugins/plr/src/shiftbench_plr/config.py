@@ -13,6 +13,7 @@ class PLRConfig(AdaptConfig):
     variant: Literal["plr", "continual"] = Field(
         "plr", description="continual also synthesises images, to keep the source accuracy."
     )
+    adapt_lr: float = Field(1.5e-4, gt=0, description="Peak rate in the backbone when adapting.")
     members: int = Field(3, ge=1, description="Networks in the ensemble (N_e).")
     residual_labels: int | None = Field(
         None, ge=1, description="Wrong labels a member gets (N_RL; default: an equal share)."
