@@ -50,6 +50,12 @@ def test_unknown_classes_are_told_from_a_shift_and_from_missing_ones(classes, sh
     assert (truth[survey.unknown] >= 6).float().sum() >= 0.9 * survey.unknown.sum()
 
 
+def test_a_class_of_two_kinds_is_not_taken_for_an_unknown_one():
+    features, kinds = blobs([0, 1, 2, 3, 4, 5, 0, 1, 2, 6, 7, 8], count=80)
+    labels = kinds.where(kinds < 6, kinds - 6)
+    assert not Survey(features[::2], labels[::2], 0 * labels[::2], features[1::2], 6).unknown.any()
+
+
 def test_the_estimate_follows_the_accuracy_and_no_shift_is_seen_as_none():
     source, labels = blobs(range(6))
     survey = Survey(source[::2], labels[::2], 0 * labels[::2], source[1::2], 6)

@@ -43,7 +43,7 @@ class Resize:
         (long, short), sides = _WIDEST, (width, height)
         unit = sym_max(long * sym_min(*sides), short * sym_max(*sides))
         columns, rows = (sym_max(1, (2 * long * self.side * s + unit) // (2 * unit)) for s in sides)
-        return columns, rows
+        return columns, rows  # type: ignore[return-value]
 
 
 class _Header(NamedTuple):

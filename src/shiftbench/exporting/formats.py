@@ -45,7 +45,9 @@ def write_onnx(program: ExportedProgram, facts: Mapping[str, Any], path: Path) -
             side.dim_param = name
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths.
-    words = [name.encode() for name in (*facts["classes"], UNKNOWN)]  # Label -1 reads the last.
+    words: Any = [
+        name.encode() for name in (*facts["classes"], UNKNOWN)
+    ]  # Label -1 reads the last.
     graph = model.graph
     graph.initializer.append(
         helper.make_tensor("class_names", TensorProto.STRING, [len(words)], words)

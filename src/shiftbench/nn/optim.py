@@ -36,7 +36,7 @@ def rate_factor(step: int, steps: int, config: OptimizerConfig) -> float:
 
 def scheduled_optimizer(
     module: nn.Module,
-    pretrained: Iterable[nn.Parameter],
+    pretrained: Iterable[torch.Tensor],
     steps: int,
     config: OptimizerConfig,
     first_step: int = 0,

@@ -19,11 +19,13 @@ PENALTY, ITERATIONS = 1e-2, 40
 CENTRING = 2 / 3
 MOST_TARGET_IMAGES = 20_000
 _NEIGHBOURS = 15
-_WHITENING_RIDGE = 3
-_FROM_NEIGHBOURS = 0.9
+_WHITENING_RIDGE, _WITHIN_CLASS_RIDGE = 3, 1
+_FROM_NEIGHBOURS, _EVENING = 0.9, 0.2
 _FAMILIAR = 0.8
 _LEAST_STRANGENESS = 0.04
-_LEAST_GROUP, _SMALL_TARGET = 5, 100
+_LEAST_GROUP, _SMALL_TARGET, _SMALL_CLASS = 5, 100, 5
+_APART = 0.8
+_BLIND, _CLEAR = 0.15, 0.45
 _WEIGHT_OF_GROUPS, _BORDER = 0.4, 0.15
 _SHARPENING = 2.5
 _LEAST_GAIN = 0.002
@@ -99,14 +101,21 @@ class Survey:
         """The weight and bias of a linear classifier of `source`."""
         return logistic_regression(self.source, self.labels, self.classes, PENALTY, ITERATIONS)
 
+    def _graph_damping(self, nuisance: Tensor, ridge: float) -> NeighbourGraph:
+        points = (self.target - self.target.mean(0)) @ covariance_power(nuisance, -0.5, ridge)
+        return NeighbourGraph(points, min(_NEIGHBOURS, max(2, len(points) // self.classes)))
+
     @cached_property
     def graph(self) -> NeighbourGraph:
         """The target's neighbours. Its widest directions are damped, since they are often style."""
-        centred = self.target - self.target.mean(0)
-        neighbours = min(_NEIGHBOURS, max(2, len(centred) // self.classes))
-        return NeighbourGraph(
-            centred @ covariance_power(centred, -0.5, _WHITENING_RIDGE), neighbours
-        )
+        return self._graph_damping(self.target, _WHITENING_RIDGE)
+
+    @cached_property
+    def _class_graph(self) -> NeighbourGraph:
+        """The same, damping only what varies within the classes that `graph` suggests."""
+        labels = self.smooth(self.logits(), self.graph).argmax(1)
+        means = class_means(self.target, labels, self.classes)
+        return self._graph_damping(self.target - means[labels], _WITHIN_CLASS_RIDGE)
 
     @cached_property
     def _away_from_source(self) -> Tensor:
@@ -116,12 +125,14 @@ class Survey:
         places = joined.topk(min(5, joined.shape[1])).indices
         return (places < own.shape[1] - 1).float().mean(1, keepdim=True)
 
-    def smooth(self, logits: Tensor) -> Tensor:
+    def smooth(self, logits: Tensor, graph: NeighbourGraph | None = None) -> Tensor:
         """Class shares (M, C) after propagation. An image among source images keeps its own."""
         # With few images a class, most neighbours are of other classes.
         density = min(1, len(self.target) / self.classes / _NEIGHBOURS)
         share = _FROM_NEIGHBOURS * density * self._away_from_source.sqrt()
-        return self.graph.spread(logits.softmax(1), share)
+        shares = (graph or self._class_graph).spread(logits.softmax(1), share)
+        # Propagation favours large classes; a little of that is taken back.
+        return F.normalize(shares / shares.mean(0).clamp(min=1e-6) ** (_EVENING * density), 1)
 
     def logits(self, centring: float = CENTRING) -> Tensor:
         """The source classifier's (M, C), of the target less a share of the `gap`."""
@@ -131,9 +142,23 @@ class Survey:
     def _sure_shares(self) -> Tensor:
         return (_SHARPENING * self.smooth(self.logits()).log()).softmax(1)
 
+    @cached_property
+    def _grasp(self) -> float:
+        """From 0, if no target image points towards a class, to 1 if a tenth of them clearly do."""
+        cosines = F.normalize(self.target - self.target.mean(0)) @ self._directions.T
+        raw = self._centred(self.target) @ self._directions.T  # For a target of one class.
+        best = max(part.amax(1).quantile(0.9).item() for part in (cosines, raw))
+        return min(1, max(0, (best - _BLIND) / (_CLEAR - _BLIND)))
+
+    @property
+    def sees_classes(self) -> bool:
+        """Whether the features show the classes in the target at all. If not, all else is noise."""
+        return self._grasp > 0.5
+
     def estimated_accuracy(self, labels: Tensor) -> float:
         """The accuracy of predictions (M,) on images of known classes; rejections are errors."""
         chances = F.pad(self._sure_shares, (0, 1))[torch.arange(len(labels)), labels]
+        chances = ((labels >= 0) / self.classes).lerp(chances, self._grasp)
         if not self.unknown.any():
             return chances.mean().item()
         known = ((self.familiarity - self.familiarity[self.unknown].max()) / _BORDER).sigmoid()
@@ -152,7 +177,7 @@ class Survey:
         if self.unknown.any():
             rejecting = [place for place, labels in enumerate(labellings) if (labels < 0).any()]
             return max(rejecting, key=scores.__getitem__, default=0)
-        gains = self.shifted and max(scores) > scores[0] + _LEAST_GAIN
+        gains = self.shifted and self.sees_classes and max(scores) > scores[0] + _LEAST_GAIN
         return scores.index(max(scores)) if gains else 0
 
     def coherence(self, labels: Tensor) -> float:
@@ -203,7 +228,9 @@ class Survey:
         """That of each image's community (M,). A known class has one that matches it best."""
         means = class_means(self.target, self.groups, int(self.groups.max()) + 1)
         likeness = _likeness(self._centred(means, offset) @ self._directions.T, 1)
-        return likeness.where(self.groups.bincount() >= _LEAST_GROUP, 1)[self.groups]
+        # One that mingles with source images is of a known class, however far from its mean.
+        apart = class_means(self._away_from_source, self.groups, len(means))[:, 0] > _APART
+        return likeness.where(apart & (self.groups.bincount() >= _LEAST_GROUP), 1)[self.groups]
 
     @cached_property
     def strangeness(self) -> float:
@@ -228,9 +255,11 @@ class Survey:
     @cached_property
     def unknown(self) -> Tensor:
         """Which target images (M,) seem to be of other classes."""
-        # A small target has few communities, so one odd one says less.
-        least = _LEAST_STRANGENESS * (1 + _SMALL_TARGET / len(self.target))
-        if self._unknowns == "no" or (self._unknowns == "auto" and self.strangeness <= least):
+        # Few images make for odd communities, and for class means that miss the class.
+        doubt = _SMALL_TARGET / len(self.target) + _SMALL_CLASS * self.classes / len(self.source)
+        least = _LEAST_STRANGENESS * (1 + doubt)
+        found = self._unknowns == "auto" and self.sees_classes and self.strangeness > least
+        if not found and self._unknowns != "yes":
             return torch.zeros(len(self.target), dtype=torch.bool)
         # The split of the scores takes too many for unknown, and the communities too few.
         by_groups = (self._group_likeness() < _FAMILIAR).float().mean()

@@ -98,7 +98,7 @@ class ClassifierModule(ClassificationModule):
         """Cross-entropy with the options' label smoothing."""
         return self.cross_entropy(logits, labels, self.blueprint.method.smoothing)
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
+    def losses(self, batch: Any) -> dict[str, Tensor]:
         return {"class": self.class_loss(self(self.view(batch.images)), batch.labels)}
 
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:

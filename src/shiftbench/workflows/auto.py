@@ -154,7 +154,8 @@ def _best_trained(
     abler = [
         candidate for candidate in trained if candidate.source_accuracy > baseline.source_accuracy
     ]
-    return max([*abler, leader], key=lambda candidate: survey.coherence(candidate.labels))
+    rivals = [*abler, leader] if survey.sees_classes else abler
+    return max(rivals, key=lambda candidate: survey.coherence(candidate.labels), default=leader)
 
 
 def _estimates(survey: Survey, baseline: _Candidate, winner: _Candidate) -> dict[str, float]:
@@ -169,6 +170,11 @@ def _verdict(survey: Survey, baseline: _Candidate, winner: _Candidate) -> list[s
     rejected = (winner.labels < 0).float().mean().item()
     if winner is not baseline:
         notes = [f"Chose {winner.name}, without target labels."]
+    elif not survey.sees_classes:
+        notes = [
+            "Adapting does not help: the frozen backbone does not see the classes in the target. "
+            "Give a --budget, for methods that train it, or another --backbone."
+        ]
     elif survey.shifted:
         notes = ["Adapting does not help: nothing that was tried beats the source-only model."]
     else:

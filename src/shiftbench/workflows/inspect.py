@@ -108,6 +108,9 @@ def _describe_shift(found: Surveyed, figures: Mapping[str, float]) -> Iterator[s
     else:
         yield "The target cannot be told from the source."
     yield f"A source-only model would get about {accuracy:.0%} of the known classes' images right."
+    if not found.survey.sees_classes:
+        yield "The backbone does not see the classes in the target, so unknown ones would not show."
+        return
     yield (
         f"About {unknown:.0%} of the target seems to be of other classes."
         if unknown

@@ -55,7 +55,7 @@ def _hindsight(job: Job, candidate: Candidate) -> dict[str, float]:
     if "predicted" not in candidate or any(s.key not in scored for s in job.data.selection):
         return {}
     truth = [scored[sample.key] for sample in job.data.selection]
-    predictions = [{"label": label} for label in candidate["predicted"]]
+    predictions = [{"label": label, "score": 0} for label in candidate["predicted"]]
     metrics = job.task.score(truth, predictions, job.data.classes).metrics
     return {"target_accuracy": metrics["accuracy"]} if "accuracy" in metrics else {}
 

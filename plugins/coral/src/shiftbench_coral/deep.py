@@ -46,7 +46,7 @@ class Aligner(AdaptingClassifier):
                 source = self.encoder(source)
             features = source, self.encoder(target)
         else:
-            features = self.encoder(torch.cat([source, target])).chunk(2)  # type: ignore[assignment]
+            features = self.encoder(torch.cat([source, target])).chunk(2)
         logits = [self.head(part) for part in features]
         compared = logits if method.layer == "logits" else [f @ self.components for f in features]
         gap = covariance_gap(*map(gather_with_gradients, compared), logarithmic=method.logarithmic)

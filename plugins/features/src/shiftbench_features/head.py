@@ -15,7 +15,7 @@ from shiftbench_features.labelling import LABELLERS
 _PENALTY, _ITERATIONS = 1e-3, 50
 _LEAST_SOURCE_IMAGES, _LEAST_SOURCE_A_CLASS = 500, 10
 _OUTLIERS, _OUTLIER_SLOPE = 0.002, 50
-_TRIED = (
+_TRIED: tuple[dict[str, Any], ...] = (
     *({"variant": name} for name in LABELLERS),
     *({"variant": "propagation", "centring": share} for share in (0, 1)),
 )

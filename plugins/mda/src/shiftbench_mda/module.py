@@ -27,8 +27,8 @@ class _Alignment(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         layer = self.layer
-        affine = (layer.weight, layer.bias) if layer.affine else (1, 0)
-        outputs = align(inputs, self._assignments(), *affine, layer.eps)
+        scale, shift = (layer.weight, layer.bias) if layer.affine else (1, 0)
+        outputs = align(inputs, self._assignments(), scale, shift, layer.eps)
         for fused in layer.children():  # Many of timm's batch norms hold their activation.
             outputs = fused(outputs)
         return outputs

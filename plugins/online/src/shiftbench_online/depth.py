@@ -141,7 +141,7 @@ class MetaLearner(StereoModule):
         self.rates.detach().clamp_(min=0)
 
     def configure_optimizers(self) -> Any:
-        rates = {"params": [self.rates], "lr": self.method.rate_lr}
+        rates: dict[str, Any] = {"params": [self.rates], "lr": self.method.rate_lr}
         return torch.optim.Adam([{"params": self.network.parameters()}, rates], self.method.meta_lr)
 
 

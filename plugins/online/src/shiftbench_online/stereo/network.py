@@ -1,6 +1,5 @@
 """A small correlation network, and the loss that needs no depth labels."""
 
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +19,7 @@ class AlignedNorm(nn.BatchNorm2d):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.rate and not self.training:
-            statistics: Any = self.running_mean, self.running_var
+            statistics = self.running_mean, self.running_var
             F.batch_norm(inputs.detach(), *statistics, training=True, momentum=self.rate)
         return super().forward(inputs)
 
