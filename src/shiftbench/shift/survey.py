@@ -27,7 +27,7 @@ _LEAST_GROUP, _SMALL_TARGET, _SMALL_CLASS = 5, 100, 5
 _APART = 0.8
 _BLIND, _CLEAR = 0.15, 0.45
 _WEIGHT_OF_GROUPS, _BORDER = 0.4, 0.15
-_SHARPENING = 2.5
+_SHARPENING = 1.5
 _LEAST_GAIN = 0.002
 _LEAST_SEPARABILITY, _MOST_TO_SEPARATE = 0.6, 2000
 
@@ -75,6 +75,8 @@ class Survey:
         residuals = source - class_means(source, labels, classes)[labels]
         self.source = source - class_means(residuals, domains, int(domains.max()) + 1)[domains]
         self.means = class_means(self.source, labels, classes)
+        # With few images a class, most neighbours are of other classes.
+        self._density = min(1, len(target) / classes / _NEIGHBOURS)
         self.gap = self.target.mean(0) - self.source.mean(0)
 
     @classmethod
@@ -113,7 +115,7 @@ class Survey:
     @cached_property
     def _class_graph(self) -> NeighbourGraph:
         """The same, damping only what varies within the classes that `graph` suggests."""
-        labels = self.smooth(self.logits(), self.graph).argmax(1)
+        labels = self._first_shares.argmax(1)
         means = class_means(self.target, labels, self.classes)
         return self._graph_damping(self.target - means[labels], _WITHIN_CLASS_RIDGE)
 
@@ -127,20 +129,22 @@ class Survey:
 
     def smooth(self, logits: Tensor, graph: NeighbourGraph | None = None) -> Tensor:
         """Class shares (M, C) after propagation. An image among source images keeps its own."""
-        # With few images a class, most neighbours are of other classes.
-        density = min(1, len(self.target) / self.classes / _NEIGHBOURS)
-        share = _FROM_NEIGHBOURS * density * self._away_from_source.sqrt()
+        share = _FROM_NEIGHBOURS * self._density * self._away_from_source.sqrt()
         shares = (graph or self._class_graph).spread(logits.softmax(1), share)
         # Propagation favours large classes; a little of that is taken back.
-        return F.normalize(shares / shares.mean(0).clamp(min=1e-6) ** (_EVENING * density), 1)
+        return F.normalize(shares / shares.mean(0).clamp(min=1e-6) ** (_EVENING * self._density), 1)
 
     def logits(self, centring: float = CENTRING) -> Tensor:
         """The source classifier's (M, C), of the target less a share of the `gap`."""
         return F.linear(self.target - centring * self.gap, *self.head)
 
     @cached_property
-    def _sure_shares(self) -> Tensor:
-        return (_SHARPENING * self.smooth(self.logits()).log()).softmax(1)
+    def _first_shares(self) -> Tensor:
+        return self.smooth(self.logits(), self.graph)
+
+    @cached_property
+    def _refined_shares(self) -> Tensor:
+        return self.smooth(self.logits())
 
     @cached_property
     def _grasp(self) -> float:
@@ -157,7 +161,13 @@ class Survey:
 
     def estimated_accuracy(self, labels: Tensor) -> float:
         """The accuracy of predictions (M,) on images of known classes; rejections are errors."""
-        chances = F.pad(self._sure_shares, (0, 1))[torch.arange(len(labels)), labels]
+        # The refined graph was drawn around predicted classes, and would flatter them.
+        return self._agreement(labels, self._first_shares)
+
+    def _agreement(self, labels: Tensor, shares: Tensor) -> float:
+        """Propagation flattens shares, the more the further it goes, so they are sharpened."""
+        sure = ((_SHARPENING + self._density) * shares.log()).softmax(1)
+        chances = F.pad(sure, (0, 1))[torch.arange(len(labels)), labels]
         chances = ((labels >= 0) / self.classes).lerp(chances, self._grasp)
         if not self.unknown.any():
             return chances.mean().item()
@@ -167,9 +177,9 @@ class Survey:
     def judge(self, labels: Tensor) -> float:
         """A label-free score of predictions (M,).
 
-        Modularity alone favours even classes, and the estimate alone its own propagation.
+        Modularity alone favours even classes, and agreement alone the default propagation.
         """
-        return (self.graph.modularity(labels) + self.estimated_accuracy(labels)) / 2
+        return (self.graph.modularity(labels) + self._agreement(labels, self._refined_shares)) / 2
 
     def choose(self, labellings: Sequence[Tensor]) -> int:
         """The place of the best. The first, the source-only model's, stays unless it is beaten."""
@@ -235,7 +245,7 @@ class Survey:
     @cached_property
     def strangeness(self) -> float:
         """How far the target's communities fall short of matching a class, at the kindest shift."""
-        matched = (self.target - self.means[self._sure_shares.argmax(1)]).mean(0)
+        matched = (self.target - self.means[self._refined_shares.argmax(1)]).mean(0)
         return min(
             (_FAMILIAR - self._group_likeness(offset)).clamp(0, _FAMILIAR).mean().item()
             for offset in (None, self.gap, matched)

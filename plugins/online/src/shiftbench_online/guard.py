@@ -5,7 +5,7 @@ from torch import Tensor
 
 from shiftbench.nn import classes_in_use
 
-_WINDOW = 64
+_WINDOW, _PROBATION = 64, 256
 _COLLAPSED, _SCATTERED = 0.5, 1.2
 _LESS_SURE = 0.95
 
@@ -19,6 +19,7 @@ class Guard:
 
     def __init__(self) -> None:
         self._window = torch.zeros(0, 2, 2)
+        self._probation = 0
 
     def accepts(self, adapted: Tensor, source: Tensor) -> bool:
         """Add both models' logits (N, C) of new images, and judge the window."""
@@ -27,4 +28,12 @@ class Guard:
         sureness, labels = self._window.permute(1, 2, 0)
         variety = classes_in_use(labels[0].long()) / classes_in_use(labels[1].long())
         less_sure = bool(sureness[0].sum() < _LESS_SURE * sureness[1].sum())
-        return variety >= _COLLAPSED and not (variety > _SCATTERED and less_sure)
+        finite = bool(sureness[0].isfinite().all())
+        sound = finite and variety >= _COLLAPSED and not (variety > _SCATTERED and less_sure)
+        self._probation = max(0, self._probation - len(adapted)) if sound else _PROBATION
+        return sound
+
+    @property
+    def trusts(self) -> bool:
+        """Whether the adapted model has looked sound for long enough to answer."""
+        return not self._probation

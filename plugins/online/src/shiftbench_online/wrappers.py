@@ -38,14 +38,15 @@ class Online(ABC):
 
     def reset(self) -> None:
         """Forget the stream."""
-        self._buffer, self._guard, self._trusted = Buffer(self._size), Guard(), True
+        self._buffer, self._guard = Buffer(self._size), Guard()
         self._unjudged: list[tuple[Tensor, Tensor]] = []
         self.rollbacks = 0
         self._restart()
 
     def settle(self) -> None:
-        """Write what was learned into the original model, whose batch norm is then plain."""
-        self._source.load_state_dict(self.model.state_dict())
+        """Write what was learned into the original model, unless the guard distrusts it."""
+        if self._guard.trusts:
+            self._source.load_state_dict(self.model.state_dict())
 
     def _restart(self) -> None:
         self.model.load_state_dict(self._source.state_dict())
@@ -62,12 +63,12 @@ class Online(ABC):
             logits = self._learn_safely(images.clone())
             source = self._source_logits(images, logits)
             self._judge()
-            return logits if self._trusted else source
+            return logits if self._guard.trusts else source
         answers = []
         for part, full in self._buffer.add(images):
             logits = self.model(part)
             source = self._source_logits(part, logits)
-            answers.append(logits if self._trusted else source)
+            answers.append(logits if self._guard.trusts else source)
             if full is not None:
                 self._learn_safely(full)
                 self._judge()
@@ -87,9 +88,8 @@ class Online(ABC):
         if self._unjudged:
             adapted, source = map(torch.cat, zip(*self._unjudged, strict=True))
             finite, self._unjudged = source.isfinite().all(1), []
-            self._trusted = self._guard.accepts(adapted[finite], source[finite])
-            if not self._trusted or not adapted[finite].isfinite().all():
-                self.rollbacks, self._trusted = self.rollbacks + 1, False
+            if not self._guard.accepts(adapted[finite], source[finite]):
+                self.rollbacks += 1
                 self._restart()
 
 

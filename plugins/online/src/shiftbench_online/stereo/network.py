@@ -1,6 +1,5 @@
 """A small correlation network, and the loss that needs no depth labels."""
 
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
