@@ -24,7 +24,7 @@ from shiftbench.engine.world import World
 from shiftbench.methods.probe import ProbeConfig
 from shiftbench.nn import logistic_regression
 from shiftbench.options import resolve
-from shiftbench.shift import Survey
+from shiftbench.shift import Survey, judging
 from shiftbench.workflows.planning import plan
 from shiftbench_features.head import candidates
 
@@ -98,8 +98,8 @@ def choice(train: Part, head: tuple[Tensor, Tensor], target: Part) -> list[float
         *(labels for _, labels in candidates(survey)),
     ]
     accuracies = [(labels == target.labels).float().mean().item() for labels in found]
-    place = survey.choose(found)
-    error = abs(survey.estimated_accuracy(found[place]) - accuracies[place])
+    place = judging.choose(survey, found)
+    error = abs(judging.estimated_accuracy(survey, found[place]) - accuracies[place])
     return [accuracies[0], accuracies[place], max(accuracies), error]
 
 

@@ -19,6 +19,7 @@ from shiftbench import InputError, ShiftbenchError
 from shiftbench.cli import main
 from shiftbench.exporting import graph
 
+INSTALLED = {info.name for info in shiftbench.plugins() if info.plugin}
 ALONE = """
 import json, sys
 sys.modules.update(torch=None, shiftbench=None)
@@ -58,9 +59,6 @@ def test_onnxruntime_alone_repeats_the_runs_decisions_on_oblong_images():
     facts = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
     assert tuple(json.loads(facts["classes"])) == run.classes
     assert str(Path(shiftbench.__file__).parent).encode() not in Path("model.onnx").read_bytes()
-
-
-INSTALLED = {info.name for info in shiftbench.plugins() if info.plugin}
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shiftbench
-from shiftbench.shift import NeighbourGraph, Survey
-from shiftbench.shift.survey import otsu_share
+from shiftbench.shift import NeighbourGraph, Survey, judging
+from shiftbench.shift.unknowns import otsu_share
 
 
 @given(st.integers(1, 40), st.integers(1, 8))
@@ -60,7 +60,7 @@ def test_the_estimate_follows_the_accuracy_and_no_shift_is_seen_as_none():
     source, labels = blobs(range(6))
     survey = Survey(source[::2], labels[::2], 0 * labels[::2], source[1::2], 6)
     spoiled = labels[1::2].where(torch.arange(180) % 4 > 0, -1)
-    assert survey.estimated_accuracy(spoiled) == near(0.75, 0.03)
+    assert judging.estimated_accuracy(survey, spoiled) == near(0.75, 0.03)
     assert not survey.shifted
 
 

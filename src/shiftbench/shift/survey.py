@@ -1,6 +1,6 @@
 """A labelled source and an unlabelled target, seen through the same frozen features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
@@ -13,6 +13,7 @@ from shiftbench.data import ImageSet
 from shiftbench.nn import class_means, logistic_regression
 from shiftbench.nn.linear import covariance_power
 from shiftbench.shift.graph import NeighbourGraph, nearest
+from shiftbench.shift.unknowns import familiarity, find
 
 PENALTY, ITERATIONS = 1e-2, 40
 # The means differ by the shift, but also by the mix of classes, which must not be removed.
@@ -20,31 +21,9 @@ CENTRING = 2 / 3
 MOST_TARGET_IMAGES = 20_000
 _NEIGHBOURS = 15
 _WHITENING_RIDGE, _WITHIN_CLASS_RIDGE = 3, 1
-_FROM_NEIGHBOURS, _EVENING = 0.9, 0.2
-_FAMILIAR = 0.8
-_LEAST_STRANGENESS = 0.04
-_LEAST_GROUP, _SMALL_TARGET, _SMALL_CLASS = 5, 100, 5
-_APART = 0.8
+FROM_NEIGHBOURS, _EVENING = 0.9, 0.2
 _BLIND, _CLEAR = 0.15, 0.45
-_WEIGHT_OF_GROUPS, _BORDER = 0.4, 0.15
-_SHARPENING = 1.5
-_LEAST_GAIN = 0.002
 _LEAST_SEPARABILITY, _MOST_TO_SEPARATE = 0.6, 2000
-
-
-def otsu_share(scores: Tensor) -> Tensor:
-    """The share of scores (N,) below the threshold that parts them best (Otsu, 1979)."""
-    sums = (scores - scores.mean()).sort().values.cumsum(0)
-    below = torch.arange(1, len(scores) + 1)
-    between = sums.square() / (below * (len(scores) - below)).clamp(min=1)
-    return below[between.argmax()] / len(scores)
-
-
-def _likeness(cosines: Tensor, best_of: int) -> Tensor:
-    """Each row's best cosine (N, C), as a share of what that class's `best_of` matches reach."""
-    best = cosines.topk(min(best_of, len(cosines)), 0).values.mean(0)
-    # A class that the target lacks has no good match to compare with.
-    return (cosines / best.clamp(min=max(0.4 * best.median().item(), 1e-3))).amax(1)
 
 
 class Survey:
@@ -58,6 +37,7 @@ class Survey:
         source: Unit features (N, D), less their domain's offset from the other source domains.
         target: Unit features (M, D).
         means: The source's class means (C, D).
+        density: From 0 to 1, if a target class has enough images to fill a neighbourhood.
         gap: The target's mean less the source's (D,).
     """
 
@@ -75,8 +55,7 @@ class Survey:
         residuals = source - class_means(source, labels, classes)[labels]
         self.source = source - class_means(residuals, domains, int(domains.max()) + 1)[domains]
         self.means = class_means(self.source, labels, classes)
-        # With few images a class, most neighbours are of other classes.
-        self._density = min(1, len(target) / classes / _NEIGHBOURS)
+        self.density = min(1, len(target) / classes / _NEIGHBOURS)
         self.gap = self.target.mean(0) - self.source.mean(0)
 
     @classmethod
@@ -115,13 +94,13 @@ class Survey:
     @cached_property
     def _class_graph(self) -> NeighbourGraph:
         """The same, damping only what varies within the classes that `graph` suggests."""
-        labels = self._first_shares.argmax(1)
+        labels = self.first_shares.argmax(1)
         means = class_means(self.target, labels, self.classes)
         return self._graph_damping(self.target - means[labels], _WITHIN_CLASS_RIDGE)
 
     @cached_property
-    def _away_from_source(self) -> Tensor:
-        """The share (M, 1) of each target image's nearest images that are the target's too."""
+    def away_from_source(self) -> Tensor:
+        """The share (M, 1) of a target image's nearest images that are the target's too."""
         own, others = (nearest(self.target, part, 6)[0] for part in (self.target, self._seen))
         joined = torch.cat([own[:, 1:], others], 1)
         places = joined.topk(min(5, joined.shape[1])).indices
@@ -129,71 +108,39 @@ class Survey:
 
     def smooth(self, logits: Tensor, graph: NeighbourGraph | None = None) -> Tensor:
         """Class shares (M, C) after propagation. An image among source images keeps its own."""
-        share = _FROM_NEIGHBOURS * self._density * self._away_from_source.sqrt()
+        share = FROM_NEIGHBOURS * self.density * self.away_from_source.sqrt()
         shares = (graph or self._class_graph).spread(logits.softmax(1), share)
         # Propagation favours large classes; a little of that is taken back.
-        return F.normalize(shares / shares.mean(0).clamp(min=1e-6) ** (_EVENING * self._density), 1)
+        return F.normalize(
+            shares / shares.mean(0).clamp(min=1e-6) ** (_EVENING * self.density), p=1
+        )
 
     def logits(self, centring: float = CENTRING) -> Tensor:
         """The source classifier's (M, C), of the target less a share of the `gap`."""
         return F.linear(self.target - centring * self.gap, *self.head)
 
     @cached_property
-    def _first_shares(self) -> Tensor:
+    def first_shares(self) -> Tensor:
+        """Class shares (M, C), propagated over `graph`."""
         return self.smooth(self.logits(), self.graph)
 
     @cached_property
-    def _refined_shares(self) -> Tensor:
+    def refined_shares(self) -> Tensor:
+        """Class shares (M, C), propagated over the graph that `first_shares` refine."""
         return self.smooth(self.logits())
 
     @cached_property
-    def _grasp(self) -> float:
+    def grasp(self) -> float:
         """From 0, if no target image points towards a class, to 1 if a tenth of them clearly do."""
-        cosines = F.normalize(self.target - self.target.mean(0)) @ self._directions.T
-        raw = self._centred(self.target) @ self._directions.T  # For a target of one class.
+        cosines = F.normalize(self.target - self.target.mean(0)) @ self.directions.T
+        raw = self.centred(self.target) @ self.directions.T  # For a target of one class.
         best = max(part.amax(1).quantile(0.9).item() for part in (cosines, raw))
         return min(1, max(0, (best - _BLIND) / (_CLEAR - _BLIND)))
 
     @property
     def sees_classes(self) -> bool:
         """Whether the features show the classes in the target at all. If not, all else is noise."""
-        return self._grasp > 0.5
-
-    def estimated_accuracy(self, labels: Tensor) -> float:
-        """The accuracy of predictions (M,) on images of known classes; rejections are errors."""
-        # The refined graph was drawn around predicted classes, and would flatter them.
-        return self._agreement(labels, self._first_shares)
-
-    def _agreement(self, labels: Tensor, shares: Tensor) -> float:
-        """Propagation flattens shares, the more the further it goes, so they are sharpened."""
-        sure = ((_SHARPENING + self._density) * shares.log()).softmax(1)
-        chances = F.pad(sure, (0, 1))[torch.arange(len(labels)), labels]
-        chances = ((labels >= 0) / self.classes).lerp(chances, self._grasp)
-        if not self.unknown.any():
-            return chances.mean().item()
-        known = ((self.familiarity - self.familiarity[self.unknown].max()) / _BORDER).sigmoid()
-        return (chances @ known.square() / known.square().sum()).item()
-
-    def judge(self, labels: Tensor) -> float:
-        """A label-free score of predictions (M,).
-
-        Modularity alone favours even classes, and agreement alone the default propagation.
-        """
-        return (self.graph.modularity(labels) + self._agreement(labels, self._refined_shares)) / 2
-
-    def choose(self, labellings: Sequence[Tensor]) -> int:
-        """The place of the best. The first, the source-only model's, stays unless it is beaten."""
-        scores = list(map(self.judge, labellings))
-        if self.unknown.any():
-            rejecting = [place for place, labels in enumerate(labellings) if (labels < 0).any()]
-            return max(rejecting, key=scores.__getitem__, default=0)
-        gains = self.shifted and self.sees_classes and max(scores) > scores[0] + _LEAST_GAIN
-        return scores.index(max(scores)) if gains else 0
-
-    def coherence(self, labels: Tensor) -> float:
-        """The modularity of predictions (M,) once propagated, so that smooth ones gain nothing."""
-        votes = F.one_hot(labels + 1, self.classes + 1).float()
-        return self.graph.modularity(self.graph.spread(votes, _FROM_NEIGHBOURS).argmax(1))
+        return self.grasp > 0.5
 
     @cached_property
     def nearness_to_source(self) -> Tensor:
@@ -226,52 +173,22 @@ class Survey:
         """Each target image's community (M,)."""
         return self.graph.communities()
 
-    def _centred(self, points: Tensor, offset: Tensor | None = None) -> Tensor:
+    def centred(self, points: Tensor, offset: Tensor | None = None) -> Tensor:
+        """Target points as directions from the source's mean, less an `offset` or the usual."""
         offset = CENTRING * self.gap if offset is None else offset
         return F.normalize(points - offset - self.source.mean(0))
 
     @cached_property
-    def _directions(self) -> Tensor:
+    def directions(self) -> Tensor:
+        """The classes' directions (C, D) from the source's mean."""
         return F.normalize(self.means - self.source.mean(0))
-
-    def _group_likeness(self, offset: Tensor | None = None) -> Tensor:
-        """That of each image's community (M,). A known class has one that matches it best."""
-        means = class_means(self.target, self.groups, int(self.groups.max()) + 1)
-        likeness = _likeness(self._centred(means, offset) @ self._directions.T, 1)
-        # One that mingles with source images is of a known class, however far from its mean.
-        apart = class_means(self._away_from_source, self.groups, len(means))[:, 0] > _APART
-        return likeness.where(apart & (self.groups.bincount() >= _LEAST_GROUP), 1)[self.groups]
-
-    @cached_property
-    def strangeness(self) -> float:
-        """How far the target's communities fall short of matching a class, at the kindest shift."""
-        matched = (self.target - self.means[self._refined_shares.argmax(1)]).mean(0)
-        return min(
-            (_FAMILIAR - self._group_likeness(offset)).clamp(0, _FAMILIAR).mean().item()
-            for offset in (None, self.gap, matched)
-        )
 
     @cached_property
     def familiarity(self) -> Tensor:
-        """How much of each image's wider neighbourhood (M,) matches a class well."""
-        own, source = self._centred(self.target), F.normalize(self.source - self.source.mean(0))
-        members = (source[self.labels == label] for label in range(self.classes))
-        to_images = torch.stack([nearest(own, part, 3)[0].mean(1) for part in members], 1)
-        to_means = self._centred(self.graph.spread(self.target, 0.8, 8)) @ self._directions.T
-        cosines = (to_means + self.graph.spread(to_images, 0.8, 8)) / 2
-        matching = _likeness(cosines, max(3, len(own) // self.classes // 8)) > _FAMILIAR
-        return self.graph.spread(matching.float()[:, None], 0.95, 60)[:, 0]
+        """How well each target image's wider neighbourhood (M,) matches a class."""
+        return familiarity(self)
 
     @cached_property
     def unknown(self) -> Tensor:
         """Which target images (M,) seem to be of other classes."""
-        # Few images make for odd communities, and for class means that miss the class.
-        doubt = _SMALL_TARGET / len(self.target) + _SMALL_CLASS * self.classes / len(self.source)
-        least = _LEAST_STRANGENESS * (1 + doubt)
-        found = self._unknowns == "auto" and self.sees_classes and self.strangeness > least
-        if not found and self._unknowns != "yes":
-            return torch.zeros(len(self.target), dtype=torch.bool)
-        # The split of the scores takes too many for unknown, and the communities too few.
-        by_groups = (self._group_likeness() < _FAMILIAR).float().mean()
-        share = torch.lerp(otsu_share(self.familiarity.sqrt()), by_groups, _WEIGHT_OF_GROUPS)
-        return self.familiarity < self.familiarity.quantile(share)
+        return find(self, self._unknowns)

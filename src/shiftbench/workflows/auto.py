@@ -20,7 +20,7 @@ from shiftbench.engine.predicting import predict_target
 from shiftbench.errors import ShiftbenchError
 from shiftbench.options import validate
 from shiftbench.runs import WEIGHTS, WORK, Run
-from shiftbench.shift import Survey
+from shiftbench.shift import Survey, judging
 from shiftbench.tasks import MAIN, ShiftModule
 from shiftbench.workflows.executing import Choice
 from shiftbench.workflows.fit import AUTO_TASK, carry_out
@@ -75,7 +75,7 @@ def auto(**options: Any) -> Run:
         before = found.job.task.score(found.job.data.target, predictions, found.job.data.classes)
         cheap, notes = [baseline, *_on_features(found, chosen)], list[str]()
         trained = list(_trained(found, chosen, datasets, trials, notes))
-        leader = cheap[found.survey.choose([candidate.labels for candidate in cheap])]
+        leader = cheap[judging.choose(found.survey, [candidate.labels for candidate in cheap])]
         winner = _best_trained(found.survey, baseline, leader, trained)
         choice = Choice(
             prefixed("source_only", before.metrics) | _estimates(found.survey, baseline, winner),
@@ -155,13 +155,15 @@ def _best_trained(
         candidate for candidate in trained if candidate.source_accuracy > baseline.source_accuracy
     ]
     rivals = [*abler, leader] if survey.sees_classes else abler
-    return max(rivals, key=lambda candidate: survey.coherence(candidate.labels), default=leader)
+    return max(
+        rivals, key=lambda candidate: judging.coherence(survey, candidate.labels), default=leader
+    )
 
 
 def _estimates(survey: Survey, baseline: _Candidate, winner: _Candidate) -> dict[str, float]:
     return {
-        "estimated_accuracy": survey.estimated_accuracy(winner.labels),
-        "estimated_source_only_accuracy": survey.estimated_accuracy(baseline.labels),
+        "estimated_accuracy": judging.estimated_accuracy(survey, winner.labels),
+        "estimated_source_only_accuracy": judging.estimated_accuracy(survey, baseline.labels),
         "estimated_unknown_share": survey.unknown.float().mean().item(),
     }
 
@@ -196,8 +198,8 @@ def _row(found: Surveyed, candidate: _Candidate, chosen: bool) -> dict[str, Any]
     row = {
         "candidate": candidate.name,
         "chosen": "yes" if chosen else "",
-        "score": survey.judge(labels),
-        "estimated_accuracy": survey.estimated_accuracy(labels),
+        "score": judging.judge(survey, labels),
+        "estimated_accuracy": judging.estimated_accuracy(survey, labels),
         "rejected": (labels < 0).float().mean().item(),
     }
     if [sample.key for sample in data.target] != [sample.key for sample in data.unlabelled]:

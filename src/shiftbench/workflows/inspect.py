@@ -18,6 +18,7 @@ from shiftbench.options import validate
 from shiftbench.report import write_page
 from shiftbench.report.atlas import atlas
 from shiftbench.report.examples import Example, thumbnail
+from shiftbench.shift import judging
 from shiftbench.workflows.fit import AUTO_TASK
 from shiftbench.workflows.inputs import take_datasets
 from shiftbench.workflows.planning import located
@@ -92,7 +93,7 @@ def _measure(found: Surveyed) -> tuple[dict[str, float], list[str], dict[str, An
     labels = survey.logits(centring=0).argmax(1)
     figures = {
         "separability": survey.separability,
-        "estimated_source_only_accuracy": survey.estimated_accuracy(labels),
+        "estimated_source_only_accuracy": judging.estimated_accuracy(survey, labels),
         "estimated_unknown_share": survey.unknown.float().mean().item(),
     }
     places = survey.nearness_to_source.argsort()[:_LEAST_FAMILIAR].tolist()
