@@ -38,7 +38,7 @@ class EpiFCR(Baseline):
             terms.append(F.cross_entropy(head(encoder(images[own])), batch.labels[own]))
         return torch.stack(terms).sum()
 
-    def losses(self, batch: tuple[Batch, Batch]) -> dict[str, Tensor]:  # type: ignore[override]
+    def losses(self, batch: tuple[Batch, Batch]) -> dict[str, Tensor]:
         fresh, domains = batch[1], len(self.heads)
         images, labels = self.augment(fresh.images), fresh.labels
         features = self.encoder(self.stylize(images))

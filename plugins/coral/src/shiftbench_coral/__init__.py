@@ -7,7 +7,8 @@ from shiftbench.config import FROZEN_BACKBONE
 from shiftbench.recipes import adapt_presets
 from shiftbench_coral.config import CORALConfig, DeepCORALConfig, MECAConfig
 
-_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "class-ami"}
+# Both candidates have the same features, whose clusters therefore say little.
+_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "im"}
 
 coral = Plugin(
     api_version=1,
