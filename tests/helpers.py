@@ -61,7 +61,7 @@ def prepare(plugin="erm", **options):
     """The data that a fit with these options would use."""
     config = resolve({"plugin": plugin, "image_size": 16, **options})
     task = registry.load(registry.TASKS, registry.load_plugin(plugin).task)()
-    return prepare_fit(config, task, {}, ())
+    return prepare_fit(config, task, {}, None)
 
 
 def flags(**options):

@@ -218,7 +218,7 @@ def prepare_fit(
     config: RunConfig,
     task: "Task",
     datasets: Mapping[str, Any],
-    inherited: Sequence[str],
+    inherited: Sequence[str] | None,
     auxiliary: Sequence[str] | None = None,
     *,
     other_domains: bool = False,
@@ -239,7 +239,7 @@ def prepare_fit(
         plain = replace(reading, metadata=())
         found = Domains(task, DataOptions(), {}, plain).read(auxiliary, plain)
         extra = _respell(_trainable(found, task, reading.notes), ())
-    reads_source = not inherited or task.adds_classes
+    reads_source, inherited = inherited is None or task.adds_classes, inherited or ()
     if not reads_source:
         every_class = classes = tuple(inherited)
     elif not source_names:

@@ -29,6 +29,8 @@ from shiftbench.workflows.planning import plan
 from shiftbench.workflows.results import prefixed
 from shiftbench.workflows.surveying import Surveyed, configure, surveyed
 
+_CLEARLY_ABLER = 0.02
+
 
 @dataclass
 class _Candidate:
@@ -149,12 +151,18 @@ def _best_trained(
     """The frozen features cannot judge a network that sees more than they do.
 
     So one must first show that it does, on held-out source images. Its labels then need only
-    suit the target's graph as well as the leader's, once both are propagated.
+    suit the target's graph as well as the leader's, once both are propagated. If one that
+    adapts is clearly abler, the leader is out.
     """
     abler = [
         candidate for candidate in trained if candidate.source_accuracy > baseline.source_accuracy
     ]
-    rivals = [*abler, leader] if survey.sees_classes else abler
+    outdone = not survey.sees_classes or any(
+        candidate.source_accuracy > baseline.source_accuracy + _CLEARLY_ABLER
+        for candidate in abler
+        if candidate.job.plugin.setting != "source-only"
+    )
+    rivals = abler if outdone else [*abler, leader]
     return max(
         rivals, key=lambda candidate: judging.coherence(survey, candidate.labels), default=leader
     )

@@ -52,7 +52,7 @@ def plan(
     reading = located(config, plugin, task)
     config = config.model_copy(update={"metadata": reading.metadata})
     inherits = plugin.adapts_source_model or task.adds_classes
-    inherited = start.classes if start and inherits else ()
+    inherited = start.classes if start and inherits else None
     paths_given = getattr(config.method, plugin.auxiliary) if plugin.auxiliary else None
     continues = start and start.is_run_of(config.plugin)
     auxiliary = None if continues and not paths_given else paths_given

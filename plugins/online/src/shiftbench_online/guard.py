@@ -7,7 +7,7 @@ from shiftbench.nn import classes_in_use
 
 _WINDOW, _PROBATION = 64, 256
 _COLLAPSED, _SCATTERED = 0.5, 1.2
-_LESS_SURE = 0.95
+_LESS_SURE = 0.88
 
 
 class Guard:
