@@ -32,8 +32,8 @@ class Blueprint:
     source_size: int
     backbone: BackboneSpec
     precision: str
-    target_size: int = 0
     pretrained: bool = True
+    target_size: int = 0
 
     @property
     def method(self) -> Any:

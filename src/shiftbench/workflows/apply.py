@@ -97,7 +97,7 @@ def reopen(run: Run, precision: str, **changes: Any) -> Job:
     task = registry.load(registry.TASKS, record["task"])()
     source = run.classes, tuple(record["domains"]), record["images"]["train"]
     backbone, target_size = BackboneSpec(**record["backbone"]), record["images"]["unlabelled"]
-    blueprint = Blueprint(config, *source, backbone, precision, target_size)
+    blueprint = Blueprint(config, *source, backbone, precision, target_size=target_size)
     return Job(
         plugin, task, blueprint, ShiftData(PixelStore(task.resize(config.image_size)), run.classes)
     )

@@ -67,7 +67,13 @@ def plan(
     domains = tuple(sorted({sample.domain for sample in data.train}))
     precision = choose_precision(config.precision, world.device)
     blueprint = Blueprint(
-        config, data.classes, domains, len(data.train), backbone, precision, len(data.unlabelled)
+        config,
+        data.classes,
+        domains,
+        len(data.train),
+        backbone,
+        precision,
+        target_size=len(data.unlabelled),
     )
     return Job(plugin, task, blueprint, data)
 
