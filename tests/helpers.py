@@ -4,9 +4,9 @@ import csv
 import signal
 import subprocess
 import sys
+import time
 import zlib
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ from shiftbench import Interrupted, fit, registry
 from shiftbench.data.prepare import prepare_fit
 from shiftbench.engine.training import Training
 from shiftbench.options import resolve
+from shiftbench.workflows.planning import demo_data
 
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 COMMAND = [sys.executable, "-m", "shiftbench"]
@@ -77,17 +78,20 @@ def command(*arguments, **settings):
     return subprocess.run(line, capture_output=True, text=True, timeout=300, **settings)
 
 
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
 def weights(run):
     return safetensors.torch.load_file(Path(run, "model.safetensors"))
 
 
 def demo_of(name):
     plugin = registry.load_plugin(name)
-    return (
-        resolve_name(plugin.demo)()
-        if plugin.demo
-        else registry.load(registry.TASKS, plugin.task)().demo()
-    )
+    return demo_data(plugin, registry.load(registry.TASKS, plugin.task)())
 
 
 def resumed(monkeypatch, name, stage, step, **options):

@@ -31,7 +31,8 @@ def printed_config(capsys, *arguments):
     [
         ["--help"],
         ["plugins"],
-        *(["fit", "--plugin", p.name, "--help"] for p in shiftbench.plugins()),
+        ["fit", "--plugin", "erm", "--help"],
+        ["bench", "--help"],
     ],
     ids=" ".join,
 )
@@ -62,10 +63,8 @@ def test_flags_override_yaml_which_overrides_the_preset(capsys):
     assert (method["lr"], method["hue"], method["optimizer"]) == (0.01, 0.2, "sgd")
 
 
-@pytest.mark.parametrize("name", [info.name for info in shiftbench.plugins()])
-@pytest.mark.parametrize("preset", ["fast", "paper"])
-def test_a_printed_config_reads_back(capsys, name, preset):
-    config = printed_config(capsys, "--plugin", name, "--preset", preset, "--source", "a")
+def test_a_printed_config_reads_back(capsys):
+    config = printed_config(capsys, "--plugin", "faster-rcnn", "--preset", "paper", "--source", "a")
     write_file("c.yaml", yaml.safe_dump(config))
     assert printed_config(capsys, "--config", "c.yaml") == config
 

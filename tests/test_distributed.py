@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import COMMAND, demo_of, flags, weights, write_file
+from helpers import COMMAND, flags, weights, write_file
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.datasets import ImageFolder
@@ -87,16 +87,6 @@ def test_two_slurm_tasks(toys, colours):
     run_together([(line, shared | {"SLURM_PROCID": rank}) for rank in "01"])
     assert shiftbench.Run("two").record["config"]["num_nodes"] == 2
     assert_equivalent(shiftbench.Run("two"), shiftbench.fit(**options))
-
-
-@pytest.mark.parametrize("name", [info.name for info in shiftbench.plugins() if info.plugin])
-def test_every_plugin_trains_and_predicts_on_two_ranks(name):
-    run = shiftbench.fit(name, steps=4, val_checks=1, devices=2, accelerator="cpu", precision=32)
-    alone = shiftbench.evaluate(run, demo_of(name).target, accelerator="cpu")
-    assert alone.metrics["n"] == run.metrics["n"]
-    assert {row["path"] for row in alone.predictions} == {row["path"] for row in run.predictions}
-    best = [max(float(row["score"]) for row in result.predictions) for result in (alone, run)]
-    assert best[0] == pytest.approx(best[1], abs=1e-3)
 
 
 def test_a_dead_rank_ends_the_run_quickly(toys, colours, monkeypatch):

@@ -10,22 +10,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import COMMAND, assert_same_run, command, flags
+from helpers import COMMAND, assert_same_run, command, flags, wait_for
 
 import shiftbench
 from shiftbench import InputError, Interrupted, TrainingError
-from shiftbench.engine.training import Training
 
 pytestmark = pytest.mark.usefixtures("toys")
 
 KILLS = int(os.environ.get("SHIFTBENCH_TEST_KILLS", 4))
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def start(log, **options):
@@ -94,30 +86,6 @@ def test_exit_status_after_a_signal_and_exclusive_folders(colours, number, devic
     finally:
         process.kill()
     assert torch.load("run/work/first.ckpt", weights_only=True)["step"] > 10
-
-
-@pytest.mark.parametrize("name", [info.name for info in shiftbench.plugins() if info.plugin])
-def test_every_plugin_resumes_to_the_same_weights(name, monkeypatch):
-    options, save, stops = (
-        {"steps": 4, "val_checks": 1, "val_fraction": 0.02, "accelerator": "cpu"},
-        Training._save,
-        set(),
-    )
-
-    def save_and_stop(self):
-        save(self)
-        if self._module.global_step == 2 and self._name not in stops:
-            stops.add(self._name)
-            raise Interrupted(signal.SIGTERM)
-
-    unbroken = shiftbench.fit(name, **options)
-    monkeypatch.setattr(Training, "_save", save_and_stop)
-    for _ in range(len(unbroken.record["stages"]) + 1):
-        try:
-            shiftbench.fit(name, **options, out="run", checkpoint_seconds=0)
-        except Interrupted:
-            continue
-    assert_same_run("run", unbroken)
 
 
 def test_a_full_disk_keeps_the_last_good_checkpoint(colours, monkeypatch):

@@ -12,14 +12,17 @@ from shiftbench.runs import Run
 if TYPE_CHECKING:
     from shiftbench.workflows.apply import evaluate, predict
     from shiftbench.workflows.auto import auto
+    from shiftbench.workflows.bench import bench
+    from shiftbench.workflows.check import check
     from shiftbench.workflows.demo import demo
     from shiftbench.workflows.export import export
     from shiftbench.workflows.fit import fit
     from shiftbench.workflows.inspect import inspect
+    from shiftbench.workflows.new import new
 
 # These import torch, which takes seconds, so they load on first use.
 _WORKFLOWS = {"evaluate": "apply", "predict": "apply"} | {
-    name: name for name in ("auto", "demo", "export", "fit", "inspect")
+    name: name for name in ("auto", "bench", "check", "demo", "export", "fit", "inspect", "new")
 }
 
 __all__ = [
@@ -32,11 +35,14 @@ __all__ = [
     "ShiftbenchError",
     "TrainingError",
     "auto",
+    "bench",
+    "check",
     "demo",
     "evaluate",
     "export",
     "fit",
     "inspect",
+    "new",
     "plugins",
     "predict",
 ]

@@ -10,6 +10,8 @@ from shiftbench.config import RunConfig
 from shiftbench.nn.backbone import BackboneSpec, Encoder, FeatureMaps
 from shiftbench.starts import Start, open_start
 
+__all__ = ["Blueprint"]
+
 _DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 

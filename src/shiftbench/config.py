@@ -3,7 +3,16 @@
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    SerializeAsAny,
+)
 
 
 def _text(value: Any) -> Any:
@@ -12,6 +21,20 @@ def _text(value: Any) -> Any:
 
 def _texts(value: Any) -> Any:
     return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _mapping(value: Any) -> Any:
+    """On the command line, a mapping is written in YAML."""
+    if not isinstance(value, str) or ":" not in value:
+        return value
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{value} is not valid YAML.") from error
+
+
+def _methods(value: Any) -> Any:
+    return list(map(_mapping, _texts(value)))
 
 
 def _count_or_names(value: Any) -> Any:
@@ -125,6 +148,39 @@ class AutoOptions(InspectOptions):
     """Options of `auto`."""
 
     budget: float = Field(0, ge=0, description="Minutes to spend on methods that train a network.")
+
+
+class BenchOptions(Options):
+    """Options of `bench`. Any option of `fit` beside these applies to every method."""
+
+    methods: Annotated[tuple[str | dict[str, Any], ...], BeforeValidator(_methods)] = Field(
+        (), description="Plugins, or mappings such as '{plugin: erm, name: long, steps: 2000}'."
+    )
+    target: Texts = Field((), description="Domains to hold out in turn (default: all of --data).")
+    seeds: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_texts)] = Field(
+        (0, 1, 2), min_length=1, description="Each cell runs with each of these."
+    )
+    out: Annotated[str, BeforeValidator(_text)] = Field(
+        "runs/bench", description="The folder of the runs and tables."
+    )
+    search: Annotated[dict[str, Any], BeforeValidator(_mapping)] = Field(
+        {}, description="Values to choose among by --select: '{method.lr: [1e-4, 3e-4]}'."
+    )
+    trials: int | None = Field(
+        None, ge=1, description="Draws of the search (default: every combination; 20 of a range)."
+    )
+    baseline: str | None = Field(None, description="The row that the others are compared with.")
+    metric: str | None = Field(None, description="What to tabulate (default: the task's headline).")
+    oracle: bool = Field(False, description="Add a marked column of the best trials in hindsight.")
+    jobs: int | None = Field(
+        None, ge=1, description="Cells at a time (default: one, or as the GPUs allow; Slurm: 32)."
+    )
+    cluster: Literal["slurm", "local"] | None = Field(
+        None, description="Submit each cell as a job, through this executor of submitit."
+    )
+    resources: Annotated[dict[str, Any], BeforeValidator(_mapping)] = Field(
+        {}, description="submitit's parameters: '{slurm_partition: gpu, cpus_per_task: 8}'."
+    )
 
 
 class RunConfig(ShiftOptions):

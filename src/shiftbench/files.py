@@ -13,6 +13,8 @@ from typing import Any
 
 from shiftbench.errors import InputError
 
+__all__ = ["MEGABYTE", "atomic", "check_size", "digest", "read_text", "write_csv"]
+
 PARTIAL_SUFFIX = ".partial"
 MEGABYTE = 10**6
 

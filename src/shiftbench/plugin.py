@@ -33,6 +33,8 @@ class Plugin:
         on_features: `module:name` of a function from a `Survey` to candidates for `auto`: pairs of
             the method's options, and the labels (-1 for unknown) that a fit with them would give.
         minutes: How long `fast` typically takes on two cores, if `auto --budget` may try it.
+        baseline: The plugin that `bench` compares this one with, where its own model before
+            adapting is not the measure.
         auxiliary: The name of an option that holds paths of more labelled images, of any classes.
             Without paths they are the source's classes outside `--known`, or else the known ones;
             or nothing, if `--init` is a run of the same plugin.
@@ -50,6 +52,7 @@ class Plugin:
     demo: str | None = None
     on_features: str | None = None
     minutes: float | None = None
+    baseline: str | None = None
     auxiliary: str | None = None
 
     def __post_init__(self) -> None:

@@ -22,3 +22,8 @@ def progress_bar(
         maxinterval=60,
         dynamic_ncols=True,
     )
+
+
+def announce(message: str) -> None:
+    """A line of progress that stays."""
+    tqdm.write(message, sys.stderr)

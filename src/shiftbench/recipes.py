@@ -4,7 +4,21 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from shiftbench.config import MethodConfig
+from shiftbench.config import FROZEN_BACKBONE, AbsolutePath, AbsolutePaths, MethodConfig, Unknowns
+
+__all__ = [
+    "CLASSIFIER_PRESETS",
+    "DETECTOR_PRESETS",
+    "FROZEN_BACKBONE",
+    "AbsolutePath",
+    "AbsolutePaths",
+    "AdaptConfig",
+    "ClassifierConfig",
+    "DetectorConfig",
+    "OptimizerConfig",
+    "Unknowns",
+    "adapt_presets",
+]
 
 Optimizer = Literal["adamw", "adam", "sgd", "nesterov", "lars"]
 Schedule = Literal["cosine", "constant", "step", "inverse"]

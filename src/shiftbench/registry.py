@@ -91,6 +91,17 @@ def plugin_distribution(name: str) -> str:
     return _distribution(_find(PLUGINS, name))
 
 
+def plugin_package(name: str) -> str:
+    """The package that holds a plugin: all of it, or a built-in method's own."""
+    module = _find(PLUGINS, name).module
+    return module if module.startswith("shiftbench.") else module.partition(".")[0]
+
+
+def plugin_names() -> list[str]:
+    """Those installed, without importing any."""
+    return sorted(entry_points(group=PLUGINS).names)
+
+
 def plugins() -> list[PluginInfo]:
     """Installed plugins, broken ones included, then the first-party ones that are missing."""
     installed = {entry.name: entry for entry in entry_points(group=PLUGINS)}

@@ -1,7 +1,8 @@
 """The steps of a method. The core runs them in order, saves each, and skips finished ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -29,6 +30,9 @@ class Stage:
         rule: A label-free rule that the method itself prescribes here. Only a `--select` that reads
             target labels overrides it.
         keep: Leave this stage's weights in the run folder too, as `NAME.safetensors`.
+        decided_by: The method's options that its result depends on, as JSON values. With these
+            given, it cannot use an earlier stage, and the runs of a `bench` that agree in them, in
+            its name and length, the data, the network and the seed, do it once.
     """
 
     name: str
@@ -38,6 +42,7 @@ class Stage:
     learned: Sequence[str] | None = None
     rule: str | None = None
     keep: bool = False
+    decided_by: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

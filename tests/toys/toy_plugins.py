@@ -242,6 +242,7 @@ def _plugin(model, stages, task="classification", setting="source-only"):
 
 
 toy = _plugin("Toy", "toy_stages")
+rival = replace(toy, baseline="erm")
 source_only = _plugin("Counter", "snooping_stages")
 unlabelled_target = replace(source_only, setting="unlabelled-target")
 source_free = replace(

@@ -24,13 +24,21 @@ def statistics(online):
 
 
 def test_onda():
-    onda = ONDA(single(), alpha=0.1, buffer=4, guard=False)
+    onda = ONDA(single(), alpha=0.1, buffer=4, guard=False, source_share=0)
     assert onda(BUFFER)[:, 0].tolist() == near([1, 2, 3, 6])
     assert statistics(onda) == near((0.3, 1.366667))
     assert onda(BUFFER)[2, 0] == near(2.309577)
     assert statistics(onda) == near((0.57, 1.696667))
     onda.reset()
     assert statistics(onda) == (0, 1)
+
+
+def test_onda_keeps_a_share_of_the_source():
+    onda = ONDA(single(), alpha=0.5, buffer=4, guard=False, source_share=0.25)
+    onda(BUFFER)
+    assert statistics(onda) == near((0.5 * 0.75 * 3, 0.5 + 0.5 * (0.75 * 14 / 3 + 0.25)))
+    onda(BUFFER.repeat(30, 1))
+    assert statistics(onda) == near((0.75 * 3, 0.75 * 14 / 3 + 0.25))
 
 
 def test_adabn_counts_the_difference_between_batches():

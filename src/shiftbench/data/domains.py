@@ -77,7 +77,7 @@ class Domains:
             if self._named:
                 found = [replace(s, domain=domain) for s in self._named[domain](reading)]
             else:
-                name = _short_name(domain, domains)
+                name = short_name(domain, domains)
                 found = [
                     s if s.domain else replace(s, domain=name) for s in self._at(domain, reading)
                 ]
@@ -131,13 +131,19 @@ class Domains:
         return {name: partial(members, name) for name in names}
 
 
+def read_domains(task: "Task", data: str | Path) -> dict[str, list[Sample]]:
+    """The samples of each domain in a folder of domains, or in a manifest."""
+    domains = Domains(task, DataOptions(data=str(data)), {}, Reading())
+    return {name: domains.read([name], Reading()) for name in domains.names}
+
+
 def _existing(location: str) -> Path:
     if not Path(location).exists():
         raise InputError(f"{location} does not exist. (Domain names need --data.)")
     return Path(location)
 
 
-def _short_name(location: str, among: Sequence[str]) -> str:
+def short_name(location: str, among: Sequence[str]) -> str:
     """The last part of a path, or as many parts as tell it from the others."""
     parts = Path(location).parts
     others = [Path(other).parts for other in among if other != location]

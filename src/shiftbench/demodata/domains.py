@@ -1,7 +1,8 @@
 """The demo's domains, written to the cache in the layouts that users bring."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,12 @@ def _write_digits(root: Path) -> None:
                 image.save(folder / f"{number:02}.png")
 
 
+def write_annotation(path: Path, objects: Iterable[tuple[object, Sequence[float]]]) -> None:
+    """A Pascal VOC file of each object's class and corners."""
+    body = "".join(_OBJECT.format(escape(str(name)), *corners) for name, corners in objects)
+    path.write_text(f"<annotation>{body}</annotation>", encoding="utf-8")
+
+
 def _write_scenes(root: Path) -> None:
     random = np.random.default_rng(0)
     for style, count in _SCENES.items():
@@ -55,8 +62,7 @@ def _write_scenes(root: Path) -> None:
         for number in range(count):
             image, objects = scene(style, random)
             image.save(images / f"{number:03}.jpg", quality=95)
-            body = "".join(_OBJECT.format(digit, *corners) for digit, corners in objects)
-            (annotations / f"{number:03}.xml").write_text(f"<annotation>{body}</annotation>")
+            write_annotation(annotations / f"{number:03}.xml", objects)
 
 
 def digit_domains() -> tuple[list[Path], list[Path]]:

@@ -31,8 +31,7 @@ class StageContext:
     Attributes:
         seed: This stage's own seed, equal on every rank.
         notes: Append what the user should be told; it reaches the terminal and the report.
-        validation_figures: Where a `Compute` stage puts what it measured on `validation`.
-        figures: Any other measurements, which join the run's metrics under their names.
+        figures: Measurements, which join the run's metrics under their names.
         pictures: Rows of images (N, 3, S, S) for the report, under their title.
     """
 
@@ -48,7 +47,6 @@ class StageContext:
     _target: ImageSet | None = None
     _target_metadata: Mapping[str, tuple[float, ...]] | None = None
     notes: list[str] = field(default_factory=list)
-    validation_figures: dict[str, float] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
     pictures: dict[str, Sequence[Tensor]] = field(default_factory=dict)
 

@@ -29,12 +29,17 @@ Model = Callable[[Blueprint], ShiftModule]
 
 @dataclass(frozen=True)
 class Job:
-    """A method and its data, ready for any rank to work on."""
+    """A method and its data, ready for any rank to work on.
+
+    Attributes:
+        shared: Where the runs of a grid keep the stages that they have in common.
+    """
 
     plugin: Plugin
     task: Task
     blueprint: Blueprint
     data: ShiftData
+    shared: Path | None = None
 
     @property
     def model(self) -> Model:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -15,6 +16,7 @@ from shiftbench.engine.context import StageContext
 from shiftbench.engine.job import Job
 from shiftbench.engine.seeding import derive_seed, reseed
 from shiftbench.engine.selection import Selector
+from shiftbench.engine.sharing import shared, stage_key
 from shiftbench.engine.tracking import Tracker
 from shiftbench.engine.training import Training
 from shiftbench.engine.weights import snapshot, write_weights
@@ -56,7 +58,10 @@ class Runner:
                 self._work / f"{stage.name}.{end}" for end in ("safetensors", "json")
             )
             if not self._world.from_first(record.exists()):
-                self._run_stage(stage, weights, record)
+                context = self._context(stage)
+                with self._sharing(stage, context, [weights, record]):
+                    if not self._world.from_first(record.exists()):
+                        self._run_stage(stage, context, weights, record)
                 self._world.barrier()
             self.artifacts[stage.name] = weights
             self.records[stage.name] = self._world.from_first(
@@ -65,12 +70,21 @@ class Runner:
             self._tracker.stages[stage.name] = self.records[stage.name].pop("rows")
         return self.artifacts[self.stages[-1].name]
 
-    def _run_stage(self, stage: Stage, weights_path: Path, record_path: Path) -> None:
-        started, context = time.monotonic(), self._context(stage)
+    def _sharing(
+        self, stage: Stage, context: StageContext, files: list[Path]
+    ) -> AbstractContextManager[None]:
+        if self._job.shared and self._world.is_first and (key := stage_key(stage, context)):
+            return shared(self._job.shared / f"{stage.name}-{key}", files)
+        return nullcontext()
+
+    def _run_stage(
+        self, stage: Stage, context: StageContext, weights_path: Path, record_path: Path
+    ) -> None:
+        started = time.monotonic()
         checkpoint = self._work / f"{stage.name}.ckpt"
         reseed(self._world.device, context.seed)
         selector, start = context._selector, self._job.blueprint.start
-        record: dict[str, Any] = {"rows": [], "validation": context.validation_figures}
+        record: dict[str, Any] = {"rows": [], "validation": {}, "seconds": 0}
         if stage.trains_source_model and start and start.classes == self._job.blueprint.classes:
             weights = snapshot(context.create(stage.model or self._job.model, whole=True))
         elif isinstance(stage, Fit):
@@ -84,7 +98,7 @@ class Runner:
         record["candidates"] = selector.candidates
         if self._world.is_first:
             write_weights(weights_path, weights)
-            seconds = round(time.monotonic() - started, 2)
+            seconds = round(record["seconds"] + time.monotonic() - started, 2)
             record |= {"seconds": seconds, "notes": context.notes, "figures": context.figures}
             pictures = {title: grid_uri(rows) for title, rows in context.pictures.items()}
             write_json(record_path, {**record, "pictures": pictures})
@@ -109,7 +123,9 @@ class Runner:
             self._tracker.log,
         )
         self._tracker.stages[stage.name] = training.rows
-        return training.run(data), {"rows": training.rows, "steps": module.finished_steps}
+        weights = training.run(data)
+        earlier = training.earlier_seconds
+        return weights, {"rows": training.rows, "steps": module.finished_steps, "seconds": earlier}
 
     def _context(self, stage: Stage) -> StageContext:
         job, setting, rule = self._job, self._job.plugin.setting, self._config.select
@@ -121,7 +137,7 @@ class Runner:
             derive_seed(self._config.seed, stage.name),
             Selector(job, self._world, rule),
         )
-        artifacts = dict(self.artifacts)
+        artifacts = dict(self.artifacts) if stage.decided_by is None else {}
         context = StageContext(job.blueprint, self._world, seed, setting, artifacts, selector)
         if stage.trains_source_model or not job.plugin.adapts_source_model:
             context._source = job.images(job.data.train)

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from shiftbench.engine.job import Job
 
 UNADAPTED = "unadapted"
-_COLLAPSED_BELOW = 0.5
 
 Candidate = dict[str, Any]
 """A model's `name`, its `validation` figures and its `scores` by rule. Under a label-free rule also
@@ -34,11 +33,12 @@ def winner(candidates: Sequence[Candidate], rule: str) -> int:
     One that uses under half as many classes as the first has collapsed, and cannot win. A tie goes
     to the earlier; but to the later under source validation, which saturates early in training.
     """
-    least = _COLLAPSED_BELOW * candidates[0].get("classes_in_use", 0)
+    at_first = candidates[0].get("classes_in_use", 0)
     ranked = [
         (candidate["scores"][rule], place if rule == "source-val" else -place)
         for place, candidate in enumerate(candidates)
-        if rule in candidate["scores"] and candidate.get("classes_in_use", 0) >= least
+        if rule in candidate["scores"]
+        and not validators.has_collapsed(candidate.get("classes_in_use", 0), at_first)
     ]
     return abs(max(ranked)[1]) if ranked else len(candidates) - 1
 

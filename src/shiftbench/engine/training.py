@@ -42,6 +42,7 @@ class Training(Callback):
 
     Attributes:
         rows: The curves so far.
+        earlier_seconds: What the steps before a resume took.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Training(Callback):
         self._validated_step = -1
         self._candidates = selector.candidates if selector else []
         self.rows: list[Row] = []
+        self.earlier_seconds = 0.0
 
     def run(self, data: ShiftDataModule) -> dict[str, Tensor]:
         """Train to the end, and return the selected weights."""
@@ -84,7 +86,7 @@ class Training(Callback):
             self._restore()
         place(module, world.device).train()
         data.steps = range(module.finished_steps, self._steps)
-        self._saved_at = time.monotonic()
+        self._started = self._saved_at = time.monotonic()
         self._bar = progress_bar(
             self._name, self._steps, unit="step", done=module.finished_steps, show=world.is_first
         )
@@ -205,6 +207,7 @@ class Training(Callback):
                 "weights": self._finite_snapshot(),
                 "optimisation": {name: part.state_dict() for name, part in parts.items()},
                 "rows": self.rows,
+                "seconds": self.earlier_seconds + time.monotonic() - self._started,
                 "validated_step": self._validated_step,
                 "candidates": self._candidates,
                 "best_weights": self._best_weights,
@@ -221,4 +224,4 @@ class Training(Callback):
         self._validation_steps.add(self._steps)
         self._optimisation, self._validated_step = state["optimisation"], state["validated_step"]
         self.rows[:], self._candidates[:] = state["rows"], state["candidates"]
-        self._best_weights = state["best_weights"]
+        self._best_weights, self.earlier_seconds = state["best_weights"], state["seconds"]

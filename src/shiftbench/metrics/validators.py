@@ -86,3 +86,8 @@ def weighted_scores(weights: Tensor, errors: Tensor) -> dict[str, float]:
         covariance = torch.stack([weighted, weights]).cov()
         control = (-covariance[0, 1] / covariance[1, 1] * (weights.mean() - 1)).item()
     return {"iwcv": -weighted.mean().item(), "dev": -weighted.mean().item() - control}
+
+
+def has_collapsed(classes_in_use: float, by_another: float) -> bool:
+    """Whether a model uses under half as many classes as another, whatever its scores say."""
+    return classes_in_use < by_another / 2

@@ -1,17 +1,24 @@
 """Networks and mathematics that several methods share."""
 
 from shiftbench.nn.augment import Augment, jitter_colours, to_float
-from shiftbench.nn.backbone import Encoder, FeatureMaps, autocast, has_native_bf16
+from shiftbench.nn.backbone import BackboneSpec, Encoder, FeatureMaps, autocast, has_native_bf16
 from shiftbench.nn.batchnorm import batch_norms, batch_statistics
 from shiftbench.nn.buffer import Buffer
 from shiftbench.nn.gather import gather_with_gradients
 from shiftbench.nn.information import classes_in_use, diversity, entropy
-from shiftbench.nn.linear import logistic_regression
+from shiftbench.nn.linear import covariance_power, logistic_regression
 from shiftbench.nn.optim import scheduled_optimizer
 from shiftbench.nn.prototypes import class_means, euclidean_distances
+from shiftbench.nn.sphere import (
+    distances,
+    projection_head,
+    self_paced_radius,
+    supervised_contrastive,
+)
 
 __all__ = [
     "Augment",
+    "BackboneSpec",
     "Buffer",
     "Encoder",
     "FeatureMaps",
@@ -20,6 +27,8 @@ __all__ = [
     "batch_statistics",
     "class_means",
     "classes_in_use",
+    "covariance_power",
+    "distances",
     "diversity",
     "entropy",
     "euclidean_distances",
@@ -27,6 +36,9 @@ __all__ = [
     "has_native_bf16",
     "jitter_colours",
     "logistic_regression",
+    "projection_head",
     "scheduled_optimizer",
+    "self_paced_radius",
+    "supervised_contrastive",
     "to_float",
 ]

@@ -151,10 +151,22 @@ class Encoder(_Backbone):
 
     def stages(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         """The maps (N, C, H, W) after these of timm's stages, without running any later one."""
+        options = {"indices": list(indices), "stop_early": True, "intermediates_only": True}
+        return self._run(images, partial(self._intermediates, **options))
+
+    def with_earlier_stage(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and from the same pass the mean (N, C) of the last stage but one."""
+
+        def both(inputs: Tensor) -> tuple[Tensor, Tensor]:
+            last, (earlier, _) = self._intermediates(inputs, indices=2)
+            return self.net.forward_head(last).float(), earlier.float().mean((2, 3))
+
+        return self._run(images, both)
+
+    def _intermediates(self, images: Tensor, **options: Any) -> Any:
         if not hasattr(self.net, "forward_intermediates"):
             raise InputError("This method needs a --backbone whose stages timm can tell apart.")
-        options = {"indices": list(indices), "stop_early": True, "intermediates_only": True}
-        return self._run(images, partial(self.net.forward_intermediates, **options))
+        return self.net.forward_intermediates(images, **options)
 
 
 class FeatureMaps(_Backbone):

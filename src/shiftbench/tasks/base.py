@@ -1,5 +1,6 @@
 """What a task provides: its reader, its scorer and its demo data."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -76,6 +77,15 @@ class Task(ABC):
     @abstractmethod
     def demo(self) -> DemoData:
         """Small data with a real shift, made offline."""
+
+    def copy_example(self, sample: Sample, donor: Sample | None, folder: Path, name: str) -> Path:
+        """Write a demo image where `read` will find it, with the labels of `donor`, or with none.
+
+        `shiftbench check` makes its targets so. By default, a class is a folder.
+        """
+        path = Path(folder, donor.label or "" if donor else "", name + Path(sample.path).suffix)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.copyfile(sample.path, path))
 
     def diagnose(
         self, truth: Sequence[Sample], predictions: Sequence[Prediction], classes: Sequence[str]

@@ -173,6 +173,16 @@ class DetectionTask(Task):
 
         return DemoData(*scene_domains())
 
+    def copy_example(self, sample: Sample, donor: Sample | None, folder: Path, name: str) -> Path:
+        from shiftbench.demodata.domains import write_annotation
+
+        path = super().copy_example(sample, None, folder, name)
+        if donor:
+            write_annotation(
+                path.with_suffix(".xml"), ((b.label, b[1:5]) for b in donor.boxes or ())
+            )
+        return path
+
     def illustrate(
         self, image: Image.Image, truth: Sample, prediction: Prediction, classes: Sequence[str]
     ) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shiftbench.config import RunConfig
 from shiftbench.engine.interrupts import interruptible
 from shiftbench.engine.job import Job
 from shiftbench.engine.launch import on_every_rank
@@ -20,7 +21,7 @@ from shiftbench.options import resolve
 from shiftbench.runs import WORK, Run, claim, read_record
 from shiftbench.workflows.executing import Choice, execute
 from shiftbench.workflows.inputs import take_datasets
-from shiftbench.workflows.planning import new_record, plan
+from shiftbench.workflows.planning import initial_weights, new_record, plan
 
 AUTO_TASK = "open-set"  # Whatever `auto` chooses, other classes are scored as unknowns.
 
@@ -41,9 +42,13 @@ def fit(
         TrainingError: A non-finite loss, or a rank that died.
         Interrupted: Ctrl-C or SIGTERM, after the work was saved.
     """
-    started = time.time()
     datasets = take_datasets(options)
-    resolved = resolve(options | ({"plugin": plugin} if plugin else {}), config)
+    return fit_resolved(resolve(options | ({"plugin": plugin} if plugin else {}), config), datasets)
+
+
+def fit_resolved(resolved: RunConfig, datasets: dict[str, Any], shared: Path | None = None) -> Run:
+    """`fit`, with the folder of the stages that it may share with other runs."""
+    started = time.time()
     check_logger(resolved)
     with interruptible(), joined(resolved, launcher_placement()) as world:
         if world.size > 1:
@@ -51,6 +56,8 @@ def fit(
             resolved = resolved.model_copy(update=layout)
         with world.first_rank_first():
             job = plan(resolved, datasets, world)
+        if shared:
+            job = replace(job, shared=shared / digest(initial_weights(job.blueprint))[:10])
         return carry_out(job, world, started)
 
 

@@ -25,7 +25,7 @@ from shiftbench.options import DEMO_BACKBONE
 from shiftbench.plugin import Plugin
 from shiftbench.runs import FORMAT_VERSION
 from shiftbench.starts import open_start
-from shiftbench.tasks import Task
+from shiftbench.tasks import DemoData, Task
 from shiftbench.workflows.selecting import check_rule, labels_spent
 
 _COUNTED_PARTS = ("train", "validation", "target", "unlabelled")
@@ -78,11 +78,16 @@ def plan(
     return Job(plugin, task, blueprint, data)
 
 
+def demo_data(plugin: Plugin, task: Task) -> DemoData:
+    """The plugin's own, or its task's."""
+    return resolve_name(plugin.demo)() if plugin.demo else task.demo()
+
+
 def located(config: RunConfig, plugin: Plugin, task: Task) -> RunConfig:
     """The configuration, with the demo's data if it names none."""
     if not config.uses_demo_data:
         return config
-    demo = resolve_name(plugin.demo)() if plugin.demo else task.demo()
+    demo = demo_data(plugin, task)
     paths = {"source": tuple(map(str, demo.source)), "target": tuple(map(str, demo.target))}
     defaults = {"known": config.known or demo.known, "metadata": config.metadata or demo.metadata}
     return config.model_copy(update=paths | defaults)
@@ -97,7 +102,7 @@ def backbone_spec(name: str) -> BackboneSpec:
     return BackboneSpec.of(name)
 
 
-def _initial_weights(blueprint: Blueprint) -> list[str]:
+def initial_weights(blueprint: Blueprint) -> list[str]:
     """Hashes of the local files that the model starts from."""
     config, start = blueprint.config, blueprint.start
     files = sorted(Path(config.backbone).glob("*")) if os.path.isabs(config.backbone) else []
@@ -106,6 +111,11 @@ def _initial_weights(blueprint: Blueprint) -> list[str]:
         with path.open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
     return hashes
+
+
+def data_fingerprint(job: Job) -> str:
+    """A hash of all that a run reads from files."""
+    return digest(job.data.fingerprint(), initial_weights(job.blueprint))
 
 
 def new_record(job: Job, world: World) -> dict[str, Any]:
@@ -124,7 +134,7 @@ def new_record(job: Job, world: World) -> dict[str, Any]:
         "auxiliary_classes": data.auxiliary_classes,
         "domains": blueprint.domains,
         "backbone": asdict(blueprint.backbone),
-        "data_fingerprint": digest(data.fingerprint(), _initial_weights(blueprint)),
+        "data_fingerprint": data_fingerprint(job),
         "images": {part: len(getattr(data, part)) for part in _COUNTED_PARTS},
         "selection": config.select,
         "target_labels_spent": labels_spent(job),

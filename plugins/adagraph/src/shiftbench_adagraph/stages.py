@@ -10,8 +10,7 @@ from torch import Tensor
 from shiftbench import InputError
 from shiftbench.adaptation import SOURCE, source_stage
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule
-from shiftbench.data.sampling import grouped
+from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule, grouped
 from shiftbench.nn import batch_statistics, logistic_regression
 from shiftbench.stages import UNADAPTED, Compute, Fit, Stage, StageContext
 from shiftbench.tasks import load_weights

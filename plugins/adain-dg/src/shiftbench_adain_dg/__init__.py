@@ -16,6 +16,7 @@ plugin = Plugin(
     config=AdaINDGConfig,
     model="shiftbench.tasks:ClassifierModule",
     stages="shiftbench_adain_dg.stages:build",
+    baseline="erm",
     presets={
         "fast": CLASSIFIER_PRESETS["fast"],
         "paper": {**_PAPER, "method": {**_PAPER["method"], **PAPER_STYLE, "style_length": 2 / 3}},

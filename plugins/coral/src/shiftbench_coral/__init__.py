@@ -3,8 +3,7 @@
 from typing import Any
 
 from shiftbench import Plugin
-from shiftbench.config import FROZEN_BACKBONE
-from shiftbench.recipes import adapt_presets
+from shiftbench.recipes import FROZEN_BACKBONE, adapt_presets
 from shiftbench_coral.config import CORALConfig, DeepCORALConfig, MECAConfig
 
 # Both candidates have the same features, whose clusters therefore say little.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shiftbench import InputError, Run
 from shiftbench.blueprint import Blueprint
-from shiftbench.data.sampling import shareable
+from shiftbench.data import shareable
 from shiftbench.nn import class_means, sphere
 from shiftbench.stages import INIT, Compute, Fit, Stage, StageContext
 from shiftbench.tasks import (

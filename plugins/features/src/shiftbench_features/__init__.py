@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from shiftbench import MethodConfig, Plugin
-from shiftbench.config import FROZEN_BACKBONE, Unknowns
+from shiftbench.recipes import FROZEN_BACKBONE, Unknowns
 
 Variant = Literal["centring", "alignment", "propagation", "prototypes", "clustering"]
 

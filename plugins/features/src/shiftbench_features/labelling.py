@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from shiftbench.nn import class_means
-from shiftbench.nn.linear import covariance_power
+from shiftbench.nn import class_means, covariance_power
 from shiftbench.shift import Survey
 
 _ALIGNMENT_RIDGE, _PROTOTYPE_RIDGE = 5, 1

@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from shiftbench.data import ShiftDataModule
-from shiftbench.data.sampling import shareable
+from shiftbench.data import ShiftDataModule, shareable
 from shiftbench.stages import StageContext
 from shiftbench_hymos.module import HyMOSModule
 from shiftbench_hymos.sampling import ClassDomainSampler

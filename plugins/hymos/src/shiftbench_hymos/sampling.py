@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from shiftbench.data.sampling import grouped
+from shiftbench.data import grouped
 
 
 class ClassDomainSampler:

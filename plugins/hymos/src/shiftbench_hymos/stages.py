@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import ShiftDataModule
-from shiftbench.data.imageset import NO_LABEL
+from shiftbench.data import NO_LABEL, ShiftDataModule
 from shiftbench.nn import class_means, sphere
 from shiftbench.stages import Compute, Fit, Stage, StageContext
 from shiftbench.tasks import load_weights

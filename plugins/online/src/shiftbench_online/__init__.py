@@ -18,7 +18,10 @@ onda = Plugin(
     stages="shiftbench_online.modules:build_stream",
     presets={
         **CLASSIFIER_PRESETS,
-        "paper": {**_PAPER, "method": {**_PAPER["method"], "buffer": 10, "guard": False}},
+        "paper": {
+            **_PAPER,
+            "method": {**_PAPER["method"], "buffer": 10, "guard": False, "source_share": 0},
+        },
     },
 )
 
@@ -43,7 +46,11 @@ adabn = replace(
     presets={
         **CLASSIFIER_PRESETS,
         "fast": {**CLASSIFIER_PRESETS["fast"], "select": "class-ami"},
-        "paper": {**_PAPER, "select": "last", "method": {**_PAPER["method"], "guard": False}},
+        "paper": {
+            **_PAPER,
+            "select": "last",
+            "method": {**_PAPER["method"], "guard": False, "source_shares": (0,)},
+        },
     },
 )
 

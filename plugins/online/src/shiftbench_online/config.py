@@ -1,10 +1,14 @@
 """The options of the four methods."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from shiftbench.recipes import ClassifierConfig, OptimizerConfig
+
+SOURCE_SHARE = 0.3
+
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class StreamConfig(ClassifierConfig):
@@ -18,6 +22,9 @@ class ONDAConfig(StreamConfig):
     """ONDA's rate."""
 
     alpha: float = Field(0.1, ge=0, le=1, description="Weight of a buffer's statistics.")
+    source_share: Share = Field(
+        SOURCE_SHARE, description="Of the source's statistics, which stays."
+    )
 
 
 class TentConfig(StreamConfig):
@@ -34,6 +41,11 @@ class AdaBNConfig(StreamConfig):
     variant: Literal["adabn", "exact", "stream", "norm"] = Field(
         "adabn",
         description="The whole target in one pass, or layer by layer; all so far; each batch.",
+    )
+    source_shares: tuple[Share, ...] = Field(
+        (0, SOURCE_SHARE),
+        min_length=1,
+        description="Of the source's statistics to mix into the whole target's; --select chooses.",
     )
 
 

@@ -10,12 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, ShiftDataModule, StreamDataModule
-from shiftbench.data.sampling import shareable
+from shiftbench.data import BalancedSampler, ShiftDataModule, StreamDataModule, shareable
 from shiftbench.nn import scheduled_optimizer, to_float
 from shiftbench.stages import Fit, Stage, StageContext
-from shiftbench.tasks import MAIN, SOURCE_ONLY, Prediction, ShiftModule, Views
-from shiftbench.tasks.module import require_finite
+from shiftbench.tasks import MAIN, SOURCE_ONLY, Prediction, ShiftModule, Views, require_finite
 from shiftbench_online.config import OMLAConfig
 from shiftbench_online.rates import LearnedRates
 from shiftbench_online.stereo.network import (

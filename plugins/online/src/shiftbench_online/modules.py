@@ -1,5 +1,6 @@
 """The classification plugins: `erm`'s model, predicting through a wrapper."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from shiftbench.data import Batch
 from shiftbench.nn import batch_norms, batch_statistics
 from shiftbench.stages import UNADAPTED, Compute, Stage, StageContext
 from shiftbench.tasks import MAIN, ClassifierModule, Views
-from shiftbench_online.statistics import Moments
+from shiftbench_online.statistics import Moments, mix_in
 from shiftbench_online.wrappers import ONDA, AdaBN, Norm, Online, Tent
 
 _STREAMED = {"stream": AdaBN, "norm": Norm}
@@ -53,7 +54,8 @@ class ONDAModule(StreamModule):
     """`onda`."""
 
     def wrap(self, model: nn.Module, buffer: int, guard: bool) -> Online:
-        return ONDA(model, self.blueprint.method.alpha, buffer, guard)
+        method = self.blueprint.method
+        return ONDA(model, method.alpha, buffer, guard, method.source_share)
 
 
 class TentModule(StreamModule):
@@ -93,14 +95,17 @@ def _measure(context: StageContext, model: nn.Module, layers: list[nn.Module]) -
 def _candidates(context: StageContext) -> Iterator[tuple[str, ClassifierModule]]:
     module, method = context.restore(SOURCE, ClassifierModule).eval(), context.blueprint.method
     layers: list[nn.Module] = list(batch_norms(module).values())
-    yield UNADAPTED, module
+    source = copy.deepcopy(module)
+    yield UNADAPTED, source
     if method.variant == "exact":
         for layer in layers:
             _measure(context, module, [layer])
     else:
         with batch_statistics(module, momentum=0):
             _measure(context, module, layers)
-    yield "target statistics", module
+    for share in method.source_shares:
+        mix_in(mixed := copy.deepcopy(module), source, share)
+        yield f"source share {share:g}", mixed
 
 
 def build_stream(blueprint: Blueprint) -> list[Stage]:

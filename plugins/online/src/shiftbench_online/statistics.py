@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shiftbench.nn import batch_norms
+
 
 def channel_sums(inputs: Tensor) -> Tensor:
     """The count, the sum and the sum of squares (3, C) of inputs (N, C, ...), in float64."""
@@ -43,3 +45,10 @@ class Moments:
                 layer.running_var.copy_(
                     (squares - total.square() / count).clamp(min=0) / (count - 1)
                 )
+
+
+def mix_in(model: nn.Module, other: nn.Module, share: float) -> None:
+    """Move a model's batch-norm statistics a `share` of the way to those of another like it."""
+    for own, others in zip(batch_norms(model).values(), batch_norms(other).values(), strict=True):
+        for name in ("running_mean", "running_var"):
+            own.get_buffer(name).lerp_(others.get_buffer(name), share)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from shiftbench.nn import Buffer, batch_norms, batch_statistics, entropy
+from shiftbench_online.config import SOURCE_SHARE
 from shiftbench_online.guard import Guard
-from shiftbench_online.statistics import Moments
+from shiftbench_online.statistics import Moments, mix_in
 
 _MOMENTUM = 0.1
 
@@ -97,17 +98,30 @@ class ONDA(Online):
     """Predicts with running statistics, which each full buffer moves a share `alpha` of the way.
 
     Its outputs do not depend on how the stream is batched.
+
+    Args:
+        source_share: The original statistics' part in where they move to; 0 is the paper's.
     """
 
     normalises_by_batch = False
 
-    def __init__(self, model: nn.Module, alpha: float = 0.1, buffer: int = 16, guard: bool = True):
-        self._alpha = alpha
+    def __init__(
+        self,
+        model: nn.Module,
+        alpha: float = 0.1,
+        buffer: int = 16,
+        guard: bool = True,
+        source_share: float = SOURCE_SHARE,
+    ):
+        self._to_source = alpha * source_share
+        self._to_buffer = (alpha - self._to_source) / (1 - self._to_source)
         super().__init__(model, buffer, guard)
 
     def _learn(self, images: Tensor) -> Tensor:
-        with batch_statistics(self.model, self._alpha):
-            return self.model(images)
+        with batch_statistics(self.model, self._to_buffer):
+            logits = self.model(images)
+        mix_in(self.model, self._source, self._to_source)
+        return logits
 
 
 class Norm(Online):

@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shiftbench import InputError
-from shiftbench.config import DataOptions
-from shiftbench.data import Reading, Sample
-from shiftbench.data.domains import Domains
-from shiftbench.data.names import distinct_names, name_key
+from shiftbench.data import Sample, distinct_names, name_key, read_domains
 from shiftbench.files import MEGABYTE, digest, read_text
-from shiftbench.tasks.open_set import OpenSetTask
+from shiftbench.tasks import OpenSetTask
 
 OODDB_DATASETS = ("dtd", "patternnet", "sun", "stanford_cars", "domainnet")
 _MAX_SPLIT_BYTES = 200 * MEGABYTE
@@ -37,8 +34,7 @@ def _halves(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
 
 def any_data(data: Path, orders: int) -> Iterator[dict[str, Domain]]:
     """For each class order, the domains of `data` with a random half of the classes known."""
-    domains = Domains(OpenSetTask(), DataOptions(data=str(data)), {}, Reading())
-    halves = {name: _halves(domains.read([name], Reading())) for name in domains.names}
+    halves = {name: _halves(found) for name, found in read_domains(OpenSetTask(), data).items()}
     classes = distinct_names(s.label for train, _ in halves.values() for s in train if s.label)
     for order in range(orders):
         known = set(map(name_key, random.Random(order).sample(classes, len(classes) // 2)))

@@ -12,6 +12,7 @@ plugin = Plugin(
     config=OSHOTConfig,
     model="shiftbench_oshot.module:OSHOTModule",
     stages="shiftbench_oshot.stages:build",
+    baseline="faster-rcnn",
     presets=DETECTOR_PRESETS,
     in_demo=True,
 )

@@ -11,8 +11,7 @@ from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import DetectionBatch
 from shiftbench.nn import to_float
-from shiftbench.nn.detector import Encoded
-from shiftbench.tasks import MAIN, SOURCE_ONLY, RCNNModule, Views
+from shiftbench.tasks import MAIN, SOURCE_ONLY, Encoded, RCNNModule, Views
 from shiftbench_oshot import functional
 from shiftbench_oshot.config import OSHOTConfig
 from shiftbench_oshot.functional import TURNS, turn_boxes, turn_image

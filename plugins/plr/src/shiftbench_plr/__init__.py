@@ -22,6 +22,7 @@ plr = Plugin(
                 "adapt_lr": 1e-5,
                 "adapt_weight_decay": 5e-4,
                 "adapt_schedule": "constant",
+                "neighbours": 0,
                 "epochs": 200,
                 "remembered": 10,
                 "member_min_area": 0.08,

@@ -14,6 +14,9 @@ class PLRConfig(AdaptConfig):
         "plr", description="continual also synthesises images, to keep the source accuracy."
     )
     adapt_lr: float = Field(1.5e-4, gt=0, description="Peak rate in the backbone when adapting.")
+    neighbours: int = Field(
+        10, ge=0, description="Target images that each first label is agreed with; 0 for none."
+    )
     members: int = Field(3, ge=1, description="Networks in the ensemble (N_e).")
     residual_labels: int | None = Field(
         None, ge=1, description="Wrong labels a member gets (N_RL; default: an equal share)."

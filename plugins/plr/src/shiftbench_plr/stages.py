@@ -9,12 +9,12 @@ from torch import Tensor
 from shiftbench import InputError, TrainingError
 from shiftbench.adaptation import SOURCE, AdaptingClassifier, TargetDataModule, source_stage
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule
-from shiftbench.data.names import some
+from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule, some
 from shiftbench.nn import batch_norms
 from shiftbench.stages import Fit, Stage, StageContext
 from shiftbench.tasks import ClassifierModule
 from shiftbench_plr.functional import ranks_in_class
+from shiftbench_plr.inferring import infer
 from shiftbench_plr.refining import Ensemble
 from shiftbench_plr.synthesis import Synthesis, Turns
 
@@ -31,7 +31,7 @@ def _ensemble(context: StageContext) -> Ensemble:
             "There are too few classes for the members to get different wrong labels, which "
             "weakens their tolerance of noise."
         )
-    return Ensemble(source, context.embed(source, context.target))
+    return Ensemble(source, infer(context, source))
 
 
 def _trusted(context: StageContext) -> tuple[Tensor, Tensor, Tensor]:

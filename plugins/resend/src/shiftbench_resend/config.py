@@ -4,8 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from shiftbench.config import AbsolutePaths
-from shiftbench.recipes import OptimizerConfig
+from shiftbench.recipes import AbsolutePaths, OptimizerConfig
 
 
 class ReSeNDConfig(OptimizerConfig):

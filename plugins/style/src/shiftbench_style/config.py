@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from shiftbench import MethodConfig
-from shiftbench.config import AbsolutePath
+from shiftbench.recipes import AbsolutePath
 
 OWN_BACKBONE = "backbone"
 

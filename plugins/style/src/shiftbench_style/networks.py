@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shiftbench import InputError
-from shiftbench.nn import autocast, to_float
-from shiftbench.nn.backbone import BackboneSpec
+from shiftbench.nn import BackboneSpec, autocast, to_float
 from shiftbench_style.functional import adain, style_of
 
 _POOLINGS = 3

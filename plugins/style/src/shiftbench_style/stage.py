@@ -9,10 +9,8 @@ from torch import Tensor
 
 from shiftbench import InputError, Run
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, Batch, ImageSet, StreamDataModule
-from shiftbench.data.sampling import shareable
-from shiftbench.nn import scheduled_optimizer
-from shiftbench.nn.backbone import BackboneSpec
+from shiftbench.data import BalancedSampler, Batch, ImageSet, StreamDataModule, shareable
+from shiftbench.nn import BackboneSpec, scheduled_optimizer
 from shiftbench.recipes import OptimizerConfig
 from shiftbench.stages import Fit, Stage, StageContext
 from shiftbench.tasks import TrainingModule
@@ -98,6 +96,8 @@ def style_stages(blueprint: Blueprint, *, target_styles: bool = False) -> list[S
             data=pairs,
             steps=steps,
             keep=True,
+            decided_by=method.model_dump(include=set(StyleConfig.model_fields))
+            | {"target_styles": target_styles},
         )
     ]
 

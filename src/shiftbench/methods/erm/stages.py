@@ -1,12 +1,10 @@
 """ERM's one stage."""
 
+from shiftbench.adaptation import classifier_stage
 from shiftbench.blueprint import Blueprint
-from shiftbench.stages import Fit, Stage
-from shiftbench.tasks import ClassificationDataModule, ClassifierModule
+from shiftbench.stages import Stage
 
 
 def build(blueprint: Blueprint) -> list[Stage]:
-    """Train on batches that draw equally from every source domain."""
-    return [
-        Fit(name="erm", module=lambda c: c.create(ClassifierModule), data=ClassificationDataModule)
-    ]
+    """The stage that also gives the adapting methods their source model."""
+    return [classifier_stage(blueprint)]

@@ -3,7 +3,7 @@
 from pydantic import Field, PositiveFloat
 
 from shiftbench import MethodConfig, Plugin
-from shiftbench.config import FROZEN_BACKBONE
+from shiftbench.recipes import FROZEN_BACKBONE
 
 
 class ProbeConfig(MethodConfig):

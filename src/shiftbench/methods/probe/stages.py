@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.nn.linear import logistic_regression
+from shiftbench.nn import logistic_regression
 from shiftbench.stages import Compute, Stage, StageContext
 from shiftbench.tasks import ProbeModule, ShiftModule
 

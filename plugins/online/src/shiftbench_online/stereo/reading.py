@@ -15,10 +15,18 @@ from PIL import Image
 from torch import Tensor
 
 from shiftbench import InputError
-from shiftbench.data import ImageSet, Reading, Resize, Sample
-from shiftbench.data.decode import MAX_FILE_BYTES, decode
-from shiftbench.data.readers.walk import is_image, suffix_of, walk
-from shiftbench.data.streams import natural_key
+from shiftbench.data import (
+    MAX_FILE_BYTES,
+    ImageSet,
+    Reading,
+    Resize,
+    Sample,
+    decode,
+    is_image,
+    natural_key,
+    suffix_of,
+    walk,
+)
 from shiftbench.files import check_size
 
 STRIDE = 4

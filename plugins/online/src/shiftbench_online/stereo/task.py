@@ -75,6 +75,17 @@ class StereoTask(Task):
 
         return DemoData(*videos())
 
+    def copy_example(self, sample: Sample, donor: Sample | None, folder: Path, name: str) -> Path:
+        assert sample.open
+        views = np.split(np.asarray(sample.open()), 2)
+        for role, view in zip(("left", "right"), views, strict=True):
+            (folder / role).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(view).save(folder / role / f"{name}.png")
+        if isinstance(donor, Pair) and donor.disparity:
+            (folder / "disparity").mkdir(exist_ok=True)
+            np.save(folder / "disparity" / name, read_disparity(donor.disparity))
+        return folder / "left" / f"{name}.png"
+
     def illustrate(
         self, image: Image.Image, truth: Sample, prediction: Prediction, classes: Sequence[str]
     ) -> str:

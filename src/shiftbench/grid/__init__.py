@@ -1,0 +1,1 @@
+"""Methods x targets x seeds: the cells, running them, and the table of their results."""
