@@ -144,3 +144,26 @@ def test_demo_runs_offline_and_shows_a_shift(capsys):
         metrics = shiftbench.Run(f"runs/demo/{name}").metrics
         assert metrics[f"source_val_{metric}"] > 0.85
         assert 0.25 < metrics[metric] < metrics[f"source_val_{metric}"] - 0.03
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("be", "bench"),
+        ("fit --plugin er", "erm"),
+        ("fit --plugin erm --method.sm", "--method.smoothing"),
+        ("fit --plugin missing --select ora", "oracle"),
+        ("check fas", "faster-rcnn"),
+    ],
+)
+def test_completion_in_bash(typed, offered):
+    script = """
+        eval "$(shiftbench completion bash)"
+        export COMP_LINE="shiftbench $1" COMP_TYPE=9
+        export COMP_POINT=${#COMP_LINE}
+        $(complete -p shiftbench | awk '{print $(NF - 1)}') shiftbench 2>/dev/null
+        echo ${COMPREPLY[@]}
+    """
+    path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+    done = subprocess.run(["bash", "-c", script, "-", typed], capture_output=True, env=path)
+    assert done.stdout.decode().split() == [offered]

@@ -1,10 +1,10 @@
 """Train, adapt and score vision models under domain shift and unseen classes."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from shiftbench.config import MethodConfig, RunConfig
 from shiftbench.errors import InputError, Interrupted, ShiftbenchError, TrainingError
+from shiftbench.importing import import_quickly
 from shiftbench.plugin import Plugin
 from shiftbench.registry import plugins
 from shiftbench.runs import Run
@@ -51,4 +51,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _WORKFLOWS:
         raise AttributeError(f"module 'shiftbench' has no attribute {name!r}")
-    return getattr(import_module(f"shiftbench.workflows.{_WORKFLOWS[name]}"), name)
+    return getattr(import_quickly(f"shiftbench.workflows.{_WORKFLOWS[name]}"), name)

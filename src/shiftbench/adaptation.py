@@ -4,20 +4,67 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, StreamDataModule
-from shiftbench.nn import scheduled_optimizer
+from shiftbench.data import BalancedSampler, ImageSet, StreamDataModule
+from shiftbench.nn import Augment, batch_statistics, scheduled_optimizer
 from shiftbench.recipes import AdaptConfig, ClassifierConfig
 from shiftbench.stages import Fit, StageContext
 from shiftbench.tasks import SOURCE_ONLY, ClassificationDataModule, ClassifierModule
 
-__all__ = ["SOURCE", "AdaptingClassifier", "TargetDataModule", "classifier_stage", "source_stage"]
+__all__ = [
+    "SOURCE",
+    "AdaptingClassifier",
+    "TargetDataModule",
+    "classifier_stage",
+    "source_stage",
+    "take_statistics",
+    "target_augment",
+]
 
 SOURCE = "erm"
+_STATISTICS_IMAGES, _STATISTICS_BATCH = 512, 64
+
+
+def target_augment(blueprint: Blueprint, min_area: float) -> Augment:
+    """The source's augmentation; but the target's own colours need no unlearning."""
+    method = blueprint.method
+    options = method.model_dump(include={"flip", "jitter", "hue", "grey"})
+    options |= {} if method.adapt_colours else {"hue": 0, "grey": 0}
+    return Augment(blueprint.config.image_size, min_area=min_area, **options)
+
+
+@torch.no_grad()
+def take_statistics(model: ClassifierModule, images: ImageSet) -> None:
+    """Give batch norm the statistics of some of these images, unaugmented, on every rank alike."""
+    chosen, was_training = torch.arange(len(images))[:_STATISTICS_IMAGES], model.training
+    batches = chosen.tensor_split(math.ceil(len(chosen) / _STATISTICS_BATCH))
+    for count, indices in enumerate(batches if len(chosen) > 1 else (), 1):
+        with batch_statistics(model.eval(), momentum=1 / count):
+            model(images.load(indices.tolist()).images.to(model.head.weight.device))
+    model.train(was_training)
 
 
 class AdaptingClassifier(ClassifierModule):
-    """`erm`'s model, trained with the `adapt_*` options."""
+    """`erm`'s model, trained with the `adapt_*` options.
+
+    Attributes:
+        target_view: A batch of target images as it is trained on.
+        settle_on: Images whose statistics batch norm takes after the last step.
+    """
+
+    settle_on: ImageSet | None = None
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.target_view = target_augment(blueprint, blueprint.method.min_area)
+        if not blueprint.method.adapt_stem:
+            self.encoder.freeze_stem()
+
+    def after_step(self) -> None:
+        if self.settle_on and self.global_step == self.total_steps:
+            take_statistics(self, self.settle_on)
 
     def configure_optimizers(self) -> Any:
         config = self.blueprint.method.adaptation

@@ -10,6 +10,7 @@ __all__ = [
     "CLASSIFIER_PRESETS",
     "DETECTOR_PRESETS",
     "FROZEN_BACKBONE",
+    "SHORT_ADAPTATION",
     "AbsolutePath",
     "AbsolutePaths",
     "AdaptConfig",
@@ -91,6 +92,8 @@ class AdaptConfig(ClassifierConfig):
     adapt_head_lr_factor: float = Field(10, gt=0, description="Multiplies that in other layers.")
     adapt_weight_decay: float = Field(1e-4, ge=0, description="Its weight decay.")
     adapt_schedule: Schedule = Field("cosine", description="Its schedule.")
+    adapt_colours: bool = Field(True, description="Also shift target images' hues, and grey them.")
+    adapt_stem: bool = Field(True, description="Also adapt the layers up to stride 4.")
 
     @property
     def adaptation(self) -> OptimizerConfig:
@@ -100,6 +103,13 @@ class AdaptConfig(ClassifierConfig):
         return OptimizerConfig(**options, warmup=self.warmup, drop_at=self.drop_at)
 
 
+SHORT_ADAPTATION: dict[str, Any] = {
+    "steps": 100,
+    "method": {"source_length": 5, "adapt_lr": 1.5e-4, "adapt_colours": False},
+}
+"""For `adapt_presets`: the same source model, adapted in half the steps at a higher rate."""
+
+
 def adapt_presets(paper: dict[str, Any], **fast: Any) -> dict[str, dict[str, Any]]:
     """Presets for an `AdaptConfig`. Under `paper`, the source model has `erm`'s recipe."""
     source, demo = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
@@ -107,7 +117,11 @@ def adapt_presets(paper: dict[str, Any], **fast: Any) -> dict[str, dict[str, Any
     return {
         "fast": {**shared, "image_size": 112, "steps": 200, **fast},
         "paper": {**shared, **paper, "method": source["method"] | paper["method"]},
-        "demo": {**demo, "steps": 80, "method": {**demo["method"], "adapt_lr": 3e-4}},
+        "demo": {
+            **demo,
+            "steps": 80,
+            "method": {**demo["method"], "adapt_lr": 3e-4, "source_length": 2.5},
+        },
     }
 
 

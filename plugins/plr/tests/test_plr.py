@@ -1,13 +1,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_run, near, resumed, weights
+from helpers import assert_same_run, blobs, near, resumed, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
 import shiftbench
 from shiftbench.nn import diversity, entropy
 from shiftbench_plr import functional
+from shiftbench_plr.inferring import among_neighbours, graph_of
 
 
 def test_negative_loss_and_its_gradient():
@@ -51,6 +52,13 @@ def test_relabelling():
 def test_ranks_count_within_a_class():
     scores, labels = torch.tensor([0.1, 0.9, 0.5, 0.7]), torch.tensor([2, 0, 2, 0])
     assert functional.ranks_in_class(scores, labels).tolist() == [1, 0, 0, 1]
+
+
+def test_neighbours_mend_scattered_wrong_labels():
+    features, labels = blobs([0, 1, 2])
+    noisy = labels.where(torch.arange(len(labels)) % 4 > 0, (labels + 1) % 3)
+    graph = graph_of([features[:, :4], features[:, :3]], 10)
+    assert among_neighbours(graph, 5.0 * F.one_hot(noisy)).argmax(1).equal(labels)
 
 
 def test_synthesis_terms():

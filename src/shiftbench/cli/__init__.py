@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from shiftbench.cli.commands import COMMANDS
 from shiftbench.cli.parsing import parse
 from shiftbench.errors import Interrupted, ShiftbenchError
+from shiftbench.importing import exit_quickly
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if arguments is None:
+        exit_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names need not suit the terminal.
     try:

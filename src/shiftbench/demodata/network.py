@@ -9,9 +9,9 @@ import torch.nn.functional as F
 
 from shiftbench.demodata.domains import DIGIT_SIDE, built_once
 from shiftbench.demodata.drawing import PARTS, digit_image
-from shiftbench.engine.weights import snapshot, write_weights
 from shiftbench.files import write_json
 from shiftbench.nn import Augment
+from shiftbench.nn.weights import snapshot, write_weights
 from shiftbench.progress import progress_bar
 
 _ARCHITECTURE = "resnet10t"

@@ -12,9 +12,9 @@ from shiftbench.data import ImageSet
 from shiftbench.engine.features import embed
 from shiftbench.engine.selection import Selector
 from shiftbench.engine.starting import start_from, start_weights
-from shiftbench.engine.weights import place, read_weights, snapshot
 from shiftbench.engine.world import World
 from shiftbench.errors import SettingError
+from shiftbench.nn.weights import place, read_weights, snapshot
 from shiftbench.tasks.module import ShiftModule, load_weights
 
 INIT = "--init"

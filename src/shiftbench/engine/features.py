@@ -14,9 +14,9 @@ from shiftbench import cache
 from shiftbench.data import ImageSet
 from shiftbench.data.datamodule import batch_loader
 from shiftbench.engine import interrupts
-from shiftbench.engine.weights import place, weights_digest
 from shiftbench.engine.world import World
 from shiftbench.files import digest
+from shiftbench.nn.weights import place, weights_digest
 from shiftbench.progress import progress_bar
 
 _BATCH_SIZE = 32

@@ -14,9 +14,9 @@ from shiftbench.data import ImageSet, Sample
 from shiftbench.data.prepare import ShiftData
 from shiftbench.data.streams import arrival_order
 from shiftbench.engine.predicting import predict_target
-from shiftbench.engine.weights import read_weights
 from shiftbench.engine.world import World
 from shiftbench.errors import InputError
+from shiftbench.nn.weights import read_weights
 from shiftbench.plugin import Plugin
 from shiftbench.report.pictures import grid_uri, in_square
 from shiftbench.tasks import ShiftModule, Task, Views

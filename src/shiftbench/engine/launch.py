@@ -26,12 +26,14 @@ from shiftbench.config import RuntimeOptions
 from shiftbench.engine import interrupts
 from shiftbench.engine.world import Placement, RankLost, World, joined
 from shiftbench.errors import Interrupted, ShiftbenchError, TrainingError
+from shiftbench.importing import exit_quickly
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 _SECONDS_AFTER_FAILURE = 2
 _SECONDS_TO_SAVE = 120
+_RANK_PROGRAM = f"import shiftbench; shiftbench.importing.import_quickly({__name__!r}).be_a_rank()"
 
 
 def on_every_rank(work: Callable[[World], T], options: RuntimeOptions, world: World) -> T:
@@ -60,7 +62,7 @@ def _start(folder: Path, rank: int, size: int) -> subprocess.Popen[bytes]:
         "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // size)),
         "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path),
     }
-    command = [sys.executable, "-P", "-m", __name__, str(folder), str(rank)]
+    command = [sys.executable, "-P", "-c", _RANK_PROGRAM, str(folder), str(rank)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
 
 
@@ -123,5 +125,7 @@ def _rank_main(folder: Path, rank: int) -> int:
     return 0
 
 
-if __name__ == "__main__":
+def be_a_rank() -> NoReturn:
+    """The whole life of a process that `on_every_rank` started."""
+    exit_quickly()
     raise SystemExit(_rank_main(Path(sys.argv[1]), int(sys.argv[2])))

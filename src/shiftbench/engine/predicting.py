@@ -13,9 +13,9 @@ from shiftbench.data.datamodule import batch_loader
 from shiftbench.engine import interrupts
 from shiftbench.engine.features import embed
 from shiftbench.engine.seeding import reseed
-from shiftbench.engine.weights import place
 from shiftbench.engine.world import World
 from shiftbench.files import read_json, write_json
+from shiftbench.nn.weights import place
 from shiftbench.progress import progress_bar
 from shiftbench.tasks import MAIN, Prediction, ShiftModule, Task, Views
 

@@ -19,10 +19,10 @@ from shiftbench.engine.selection import Selector
 from shiftbench.engine.sharing import shared, stage_key
 from shiftbench.engine.tracking import Tracker
 from shiftbench.engine.training import Training
-from shiftbench.engine.weights import snapshot, write_weights
 from shiftbench.engine.world import World
 from shiftbench.errors import ShiftbenchError
 from shiftbench.files import read_json, write_json
+from shiftbench.nn.weights import snapshot, write_weights
 from shiftbench.report.pictures import grid_uri
 from shiftbench.runs import WORK
 from shiftbench.stages import Compute, Fit, Stage

@@ -7,8 +7,8 @@ from timm.models import load_state_dict
 from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
-from shiftbench.engine.weights import read_weights
 from shiftbench.errors import InputError
+from shiftbench.nn.weights import read_weights
 from shiftbench.starts import Start
 from shiftbench.tasks.module import load_weights
 

@@ -19,10 +19,10 @@ from shiftbench.engine import interrupts
 from shiftbench.engine.seeding import reseed
 from shiftbench.engine.selection import UNADAPTED, Selector
 from shiftbench.engine.trainer import make_trainer, quiet_lightning
-from shiftbench.engine.weights import place, snapshot
 from shiftbench.engine.world import World
 from shiftbench.errors import Interrupted, TrainingError
 from shiftbench.files import write_bytes
+from shiftbench.nn.weights import place, snapshot
 from shiftbench.progress import progress_bar
 from shiftbench.tasks.module import ShiftModule, TrainingModule, load_weights
 

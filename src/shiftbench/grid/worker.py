@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from filelock import FileLock
 
 from shiftbench.errors import Interrupted, ShiftbenchError
+from shiftbench.importing import import_quickly
 from shiftbench.options import build
 
 
@@ -28,8 +29,7 @@ class Order:
 
     def __call__(self) -> str | None:
         """Fit the cell. Returns why it failed, if it did."""
-        from shiftbench.workflows.fit import fit_resolved
-
+        fit_resolved = import_quickly("shiftbench.workflows.fit").fit_resolved
         try:
             # A cluster's job outlives a killed bench. The next one waits for it here.
             with FileLock(f"{self.options['out']}.lock"):

@@ -9,12 +9,6 @@ from shiftbench.nn.information import classes_in_use, diversity, entropy
 from shiftbench.nn.linear import covariance_power, logistic_regression
 from shiftbench.nn.optim import scheduled_optimizer
 from shiftbench.nn.prototypes import class_means, euclidean_distances
-from shiftbench.nn.sphere import (
-    distances,
-    projection_head,
-    self_paced_radius,
-    supervised_contrastive,
-)
 
 __all__ = [
     "Augment",
@@ -28,7 +22,6 @@ __all__ = [
     "class_means",
     "classes_in_use",
     "covariance_power",
-    "distances",
     "diversity",
     "entropy",
     "euclidean_distances",
@@ -36,9 +29,6 @@ __all__ = [
     "has_native_bf16",
     "jitter_colours",
     "logistic_regression",
-    "projection_head",
     "scheduled_optimizer",
-    "self_paced_radius",
-    "supervised_contrastive",
     "to_float",
 ]

@@ -115,6 +115,19 @@ class _Backbone(nn.Module):
                 layer.requires_grad_(False)
         self.train(self.training)
 
+    def freeze_stem(self) -> None:
+        """Fix the layers up to stride 4. A transformer has none."""
+        stages = getattr(self.net, "feature_info", ())
+        stages = getattr(stages, "info", stages)
+        ends = [i["module"] for i in stages if i["reduction"] <= _STEM_STRIDE]
+        prefixes = tuple(f"{name}." for end in ends for name in (end, end.replace(".", "_")))
+        named = list(self.net.named_parameters())
+        last = max(
+            (i for i, (name, _) in enumerate(named) if name.startswith(prefixes)), default=-1
+        )
+        for _, parameter in named[: last + 1]:
+            parameter.requires_grad_(False)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for layer in self.modules() if self._frozen_statistics else ():
@@ -151,8 +164,10 @@ class Encoder(_Backbone):
 
     def stages(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         """The maps (N, C, H, W) after these of timm's stages, without running any later one."""
-        options = {"indices": list(indices), "stop_early": True, "intermediates_only": True}
-        return self._run(images, partial(self._intermediates, **options))
+        part = partial(
+            self._intermediates, indices=list(indices), stop_early=True, intermediates_only=True
+        )
+        return self._run(images, part)
 
     def with_earlier_stage(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and from the same pass the mean (N, C) of the last stage but one."""
@@ -199,17 +214,6 @@ class FeatureMaps(_Backbone):
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self._run(images)
         return [maps[level].float() for level in self._levels]
-
-    def freeze_stem(self) -> None:
-        """Fix the layers up to stride 4. A transformer has none."""
-        ends = [i["module"] for i in self.net.feature_info.info if i["reduction"] <= _STEM_STRIDE]
-        prefixes = tuple(f"{name}." for end in ends for name in (end, end.replace(".", "_")))
-        named = list(self.net.named_parameters())
-        last = max(
-            (i for i, (name, _) in enumerate(named) if name.startswith(prefixes)), default=-1
-        )
-        for _, parameter in named[: last + 1]:
-            parameter.requires_grad_(False)
 
     def detach_last_stage(self) -> tuple[nn.Module, int]:
         """Remove a ResNet's last stage, to serve as a region head. Returns it and its width."""

@@ -7,6 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _COVERED = 0.95
+__all__ = [
+    "LEAST_RADIUS",
+    "covering_radius",
+    "distances",
+    "projection_head",
+    "self_paced_radius",
+    "sparsity_and_compactness",
+    "supervised_contrastive",
+]
+
 LEAST_RADIUS = 1e-6  # Any less is the rounding of float32 embeddings.
 
 

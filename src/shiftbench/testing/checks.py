@@ -16,8 +16,8 @@ import yaml
 
 from shiftbench import registry
 from shiftbench.engine.training import Training
-from shiftbench.engine.weights import read_weights
 from shiftbench.errors import Interrupted
+from shiftbench.nn.weights import read_weights
 from shiftbench.options import merge, resolve
 from shiftbench.runs import WEIGHTS, Run, config_yaml
 from shiftbench.testing.imports import undocumented_imports

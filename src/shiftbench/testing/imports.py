@@ -12,7 +12,7 @@ PUBLIC_MODULES = (
         f"shiftbench.{name}"
         for name in (
             *("recipes", "blueprint", "stages", "adaptation", "tasks", "data"),
-            *("nn", "metrics", "shift", "files", "demodata", "testing"),
+            *("nn", "nn.sphere", "metrics", "shift", "files", "demodata", "testing"),
         )
     ),
 )

@@ -10,6 +10,7 @@ from shiftbench import registry
 from shiftbench.data import Reading, Sample
 from shiftbench.files import write_csv
 from shiftbench.options import DEMO_BACKBONE, merge
+from shiftbench.recipes import DetectorConfig
 from shiftbench.runs import Run
 from shiftbench.tasks import DemoData
 from shiftbench.workflows.fit import fit
@@ -52,7 +53,7 @@ class Trial:
         manifest, columns = folder.with_suffix(".csv"), self._demo.metadata
         if not folder.exists():
             donors = {"true": examples, "permuted": examples[1:] + examples[:1]}
-            rows = []
+            rows: list[dict[str, Any]] = []
             for place, sample in enumerate(examples):
                 donor = donors[labels][place] if labels in donors else None
                 path = self.task.copy_example(sample, donor, folder, f"{place:03}")
@@ -65,8 +66,14 @@ class Trial:
     def fit(self, out: str, labels: Labels = "true", **options: Any) -> Run:
         """A run of a few steps, in this subfolder."""
         demo = self._demo
-        data = {"source": demo.source, "known": demo.known, "metadata": demo.metadata}
+        data: dict[str, Any] = {
+            "source": demo.source,
+            "known": demo.known,
+            "metadata": demo.metadata,
+        }
         data |= {"target": self.target(labels), "backbone": DEMO_BACKBONE}
+        if issubclass(self.plugin.config, DetectorConfig):
+            data["method.score_threshold"] = 0  # After four steps, no box may reach any other.
         merged = merge(data, self.plugin.presets.get("demo", {}), _TINY, self.given, options)
         return fit(self.name, **merged, out=self.folder / out)
 

@@ -11,9 +11,9 @@ from shiftbench.engine.job import Job
 from shiftbench.engine.runner import Runner
 from shiftbench.engine.selection import Selector
 from shiftbench.engine.tracking import Tracker, tracking
-from shiftbench.engine.weights import snapshot, write_weights
 from shiftbench.engine.world import World
 from shiftbench.files import write_bytes, write_csv, write_json
+from shiftbench.nn.weights import snapshot, write_weights
 from shiftbench.report import write_report
 from shiftbench.report.examples import AT_RANDOM, galleries
 from shiftbench.runs import ADAPTED, RECORD, WEIGHTS, WORK

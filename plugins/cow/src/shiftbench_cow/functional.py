@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shiftbench import InputError
-from shiftbench.nn import self_paced_radius
+from shiftbench.nn.sphere import self_paced_radius
 
 
 def separation(theta: float, phi: float) -> float:

@@ -10,14 +10,8 @@ from torch import Tensor
 
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import Batch
-from shiftbench.nn import (
-    Augment,
-    distances,
-    gather_with_gradients,
-    projection_head,
-    scheduled_optimizer,
-    supervised_contrastive,
-)
+from shiftbench.nn import Augment, gather_with_gradients, scheduled_optimizer
+from shiftbench.nn.sphere import distances, projection_head, supervised_contrastive
 from shiftbench.recipes import OptimizerConfig
 from shiftbench.tasks import OpenWorldModule
 from shiftbench_cow.config import COWConfig

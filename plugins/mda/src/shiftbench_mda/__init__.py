@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from shiftbench import Plugin
-from shiftbench.recipes import AdaptConfig, adapt_presets
+from shiftbench.recipes import SHORT_ADAPTATION, AdaptConfig, adapt_presets
 
 
 class MDAConfig(AdaptConfig):
@@ -13,7 +13,7 @@ class MDAConfig(AdaptConfig):
     known_share: float = Field(
         0, ge=0, le=1, description="Share of the source images whose domain is revealed."
     )
-    target_weight: float = Field(0.3, ge=0, description="Weight of the target's entropy (l_C).")
+    target_weight: float = Field(0.6, ge=0, description="Weight of the target's entropy (l_C).")
     assignment_weight: float = Field(0.1, ge=0, description="Of the assignments' entropy (l_E).")
     balance_weight: float = Field(0.1, ge=0, description="Of using every hidden domain (l_B).")
     domain_weight: float = Field(0.5, ge=0, description="Of the revealed domains' loss (l_D).")
@@ -42,6 +42,7 @@ plugin = Plugin(
                 "target_weight": 0.1,
                 "balance_weight": 0.05,
             },
-        }
+        },
+        **SHORT_ADAPTATION,
     ),
 )

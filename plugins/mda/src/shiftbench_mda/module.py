@@ -93,7 +93,7 @@ class MDA(AdaptingClassifier):
         logits, domain_logits = self.source_pass(self.view(source.images), known)
         terms = {
             "class": self.class_loss(logits, source.labels),
-            "target": method.target_weight * entropy(self(self.view(target.images))).mean(),
+            "target": method.target_weight * entropy(self(self.target_view(target.images))).mean(),
             "assignment": method.assignment_weight * _mean_where(entropy(domain_logits), ~revealed),
             "balance": -method.balance_weight * diversity(gather_with_gradients(domain_logits)),
         }

@@ -17,6 +17,7 @@ _SURVEYED, _SHOWN = 512, 8
 def _learner(context: StageContext) -> MDA:
     module = context.restore(SOURCE, MDA)
     module.add_branch()
+    module.settle_on = context.target
     return module
 
 

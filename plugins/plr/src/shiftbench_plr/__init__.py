@@ -1,8 +1,10 @@
 """Source-free adaptation: AdaPLR (Ahmed et al., 2022, 2023) and SHOT (Liang et al., 2020)."""
 
 from shiftbench import Plugin
-from shiftbench.recipes import adapt_presets
+from shiftbench.recipes import SHORT_ADAPTATION, adapt_presets
 from shiftbench_plr.config import PLRConfig, SHOTConfig
+
+_FAST = {**SHORT_ADAPTATION, "method": SHORT_ADAPTATION["method"] | {"adapt_stem": False}}
 
 plr = Plugin(
     api_version=1,
@@ -23,6 +25,7 @@ plr = Plugin(
                 "adapt_weight_decay": 5e-4,
                 "adapt_schedule": "constant",
                 "neighbours": 0,
+                "information_weight": 0,
                 "epochs": 200,
                 "remembered": 10,
                 "member_min_area": 0.08,
@@ -31,7 +34,8 @@ plr = Plugin(
                 "synthetic_images": 32,
                 "synthesis_length": 7,
             },
-        }
+        },
+        **_FAST,
     ),
 )
 
@@ -56,6 +60,7 @@ shot = Plugin(
                 "adapt_schedule": "inverse",
                 "epochs": 15,
             },
-        }
+        },
+        **_FAST,
     ),
 )

@@ -13,9 +13,11 @@ class PLRConfig(AdaptConfig):
     variant: Literal["plr", "continual"] = Field(
         "plr", description="continual also synthesises images, to keep the source accuracy."
     )
-    adapt_lr: float = Field(1.5e-4, gt=0, description="Peak rate in the backbone when adapting.")
     neighbours: int = Field(
-        10, ge=0, description="Target images that each first label is agreed with; 0 for none."
+        10, ge=0, description="Target images that each label is agreed with; 0 for none."
+    )
+    information_weight: float = Field(
+        1, ge=0, description="Weight of the final model's confidence on every target image."
     )
     members: int = Field(3, ge=1, description="Networks in the ensemble (N_e).")
     residual_labels: int | None = Field(

@@ -36,7 +36,7 @@ class SHOT(AdaptingClassifier):
             self.train()
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        logits = self(self.view(batch.images))
+        logits = self(self.target_view(batch.images))
         terms = {
             "entropy": entropy(logits).mean(),
             "diversity": -diversity(gather_with_gradients(logits)),

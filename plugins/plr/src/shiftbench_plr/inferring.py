@@ -1,27 +1,34 @@
-"""The first labels: the source model's, agreed among neighbouring target images."""
+"""The first labels, and the graph over which neighbouring target images agree on theirs."""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shiftbench.nn import batch_statistics, covariance_power
+from shiftbench.adaptation import take_statistics
+from shiftbench.nn import covariance_power
 from shiftbench.shift import NeighbourGraph
 from shiftbench.stages import StageContext
 from shiftbench.tasks import ClassifierModule
 
-_STATISTICS_IMAGES, _STATISTICS_BATCH = 512, 64
-_FROM_NEIGHBOURS, _SPREADING_STEPS = 0.98, 100
+_FROM_NEIGHBOURS, _SPREADING_STEPS, _SHARPENING = 0.98, 100, 3
+
+Agreement = Callable[[Tensor], Tensor]
 
 
-def among_neighbours(logits: Tensor, views: list[Tensor], neighbours: int) -> Tensor:
-    """Logits (N, C) after spreading their shares over the graph of some features (N, D).
-
-    Each view is half whitened, since fine-tuning leaves most variance in the model's own answer.
-    """
+def graph_of(views: list[Tensor], neighbours: int) -> NeighbourGraph:
+    """Of several features (N, D), half whitened: training leaves most variance in the answer."""
     whitened = [F.normalize((v - v.mean(0)) @ covariance_power(v, -0.25, 1e-4)) for v in views]
-    graph = NeighbourGraph(torch.cat(whitened, 1), neighbours)
-    shares = graph.spread(logits.softmax(1), _FROM_NEIGHBOURS, _SPREADING_STEPS).clamp(min=1e-12)
-    return (shares / shares.mean(0).sqrt()).log()  # Spreading favours the large classes.
+    return NeighbourGraph(torch.cat(whitened, 1), neighbours)
+
+
+def among_neighbours(graph: NeighbourGraph, logits: Tensor) -> Tensor:
+    """Logits (N, C) after their shares have spread over the graph."""
+    shares = graph.spread(logits.cpu().softmax(1), _FROM_NEIGHBOURS, _SPREADING_STEPS) + 1e-12
+    # Spreading flattens the shares, and favours the large classes.
+    return _SHARPENING * (shares / shares.mean(0).sqrt()).log().to(logits.device)
 
 
 class _Views(nn.Module):
@@ -34,22 +41,17 @@ class _Views(nn.Module):
         return torch.cat([self.model.head(features), features, earlier], 1)
 
 
-@torch.no_grad()
-def _take_target_statistics(context: StageContext, model: ClassifierModule) -> None:
-    chosen = torch.arange(len(context.target))[:_STATISTICS_IMAGES]
-    for count, indices in enumerate(chosen.tensor_split(-(-len(chosen) // _STATISTICS_BATCH)), 1):
-        with batch_statistics(model.eval(), momentum=1 / count):
-            model(context.target.load(indices.tolist()).images.to(context.world.device))
+def infer(context: StageContext, model: ClassifierModule) -> tuple[Tensor, Agreement]:
+    """The target's logits (N, C), and what neighbours make of such logits.
 
-
-def infer(context: StageContext, model: ClassifierModule) -> Tensor:
-    """Logits (N, C) of the target. With neighbours, the model takes the target's statistics."""
+    With neighbours, the model first takes the target's batch-norm statistics.
+    """
     classes, target = len(context.blueprint.classes), context.target
-    # A neighbourhood should be a small part of a class.
+    # A neighbourhood must be a small part of a class.
     neighbours = min(context.blueprint.method.neighbours, len(target) // (4 * classes))
     if not neighbours:
-        return context.embed(model, target)
-    _take_target_statistics(context, model)
+        return context.embed(model, target), lambda logits: logits
+    take_statistics(model, target)
     found = context.embed(_Views(model), target)
     logits, *views = found.tensor_split([classes, classes + model.encoder.width], 1)
-    return context.world.from_first(among_neighbours(logits, views, neighbours))
+    return logits, partial(among_neighbours, context.world.from_first(graph_of(views, neighbours)))

@@ -7,11 +7,13 @@ import torch
 from kornia.augmentation import RandomAffine, RandomGaussianBlur
 from torch import Tensor, nn
 
+from shiftbench.adaptation import AdaptingClassifier, target_augment
 from shiftbench.data import Batch
-from shiftbench.nn import Augment, gather_with_gradients, scheduled_optimizer
-from shiftbench.tasks import ClassifierModule, TrainingModule
+from shiftbench.nn import gather_with_gradients, scheduled_optimizer
+from shiftbench.tasks import TrainingModule
 from shiftbench_plr.config import PLRConfig
 from shiftbench_plr.functional import negative_loss, relabel, residual_labels
+from shiftbench_plr.inferring import Agreement
 
 
 class Ensemble(TrainingModule):
@@ -29,20 +31,20 @@ class Ensemble(TrainingModule):
     history: Tensor
     visits: Tensor
 
-    def __init__(self, source: ClassifierModule, logits: Tensor) -> None:
+    def __init__(self, source: AdaptingClassifier, logits: Tensor, agreed: Agreement) -> None:
         super().__init__(source.blueprint)
         self.method: PLRConfig = source.blueprint.method
         self.members: Any = nn.ModuleList(copy.deepcopy(source) for _ in range(self.method.members))
-        colours = self.method.model_dump(include={"flip", "jitter", "hue", "grey"})
-        size = self.blueprint.config.image_size
-        self.augment = Augment(size, min_area=self.method.member_min_area, **colours)
+        self.augment = target_augment(self.blueprint, self.method.member_min_area)
+        self._agreed = agreed
         self._distortions = [RandomAffine(15, shear=10), RandomGaussianBlur(5, (0.1, 2))]
         history = logits.new_zeros(len(logits), self.method.remembered, logits.shape[1])
         history[:, 0] = logits  # It stands until the image's first visit.
         self.register_buffer("history", history)
         self.register_buffer("visits", torch.zeros(len(logits), dtype=torch.long))
-        self.register_buffer("labels", logits.argmax(1))
-        self.register_buffer("confidence", logits.softmax(1).amax(1))
+        confidence, labels = agreed(logits).softmax(1).max(1)
+        self.register_buffer("labels", labels)
+        self.register_buffer("confidence", confidence)
 
     def view(self, images: Tensor) -> Tensor:
         """A member's own augmentation."""
@@ -70,7 +72,7 @@ class Ensemble(TrainingModule):
         epoch = self.blueprint.steps_for(1, len(self.labels))
         if self.global_step % epoch == 0 or self.global_step == self.total_steps:
             kept = self.visits.clamp(1, self.method.remembered)
-            shares = (self.history.sum(1) / kept[:, None]).softmax(1)
+            shares = self._agreed(self.history.sum(1) / kept[:, None]).softmax(1)
             self.labels = relabel(shares, self.labels, self.method.confidence)
             self.confidence = shares.gather(1, self.labels[:, None])[:, 0]
 

@@ -1,7 +1,6 @@
 """AdaPLR: infer labels, refine them, optionally synthesise source images, train the final model."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,10 +8,11 @@ from torch import Tensor
 from shiftbench import InputError, TrainingError
 from shiftbench.adaptation import SOURCE, AdaptingClassifier, TargetDataModule, source_stage
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule, some
+from shiftbench.data import NO_LABEL, some
 from shiftbench.nn import batch_norms
 from shiftbench.stages import Fit, Stage, StageContext
 from shiftbench.tasks import ClassifierModule
+from shiftbench_plr.final import Final, FinalBatches
 from shiftbench_plr.functional import ranks_in_class
 from shiftbench_plr.inferring import infer
 from shiftbench_plr.refining import Ensemble
@@ -23,7 +23,7 @@ _SHOWN = 8
 
 
 def _ensemble(context: StageContext) -> Ensemble:
-    source, method = context.restore(SOURCE, ClassifierModule), context.blueprint.method
+    source, method = context.restore(SOURCE, AdaptingClassifier), context.blueprint.method
     if method.variant == "continual":
         batch_norms(source)  # Refuse now what synthesis would refuse later.
     if method.members * (method.residual_labels or 1) >= len(context.blueprint.classes):
@@ -31,7 +31,7 @@ def _ensemble(context: StageContext) -> Ensemble:
             "There are too few classes for the members to get different wrong labels, which "
             "weakens their tolerance of noise."
         )
-    return Ensemble(source, infer(context, source))
+    return Ensemble(source, *infer(context, source))
 
 
 def _trusted(context: StageContext) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,42 +62,33 @@ def _synthesis(context: StageContext) -> Synthesis:
     return Synthesis(source, images, torch.arange(classes).repeat(count))
 
 
-class _FinalBatches(ShiftDataModule):
-    """Trusted target images under their refined labels, and as many synthetic ones if any."""
-
-    def __init__(self, context: StageContext) -> None:
-        super().__init__()
-        positions, self._labels, _ = _trusted(context)
-        self._target: ImageSet = context.target.subset(positions.tolist())
-        classes, size = context.blueprint.classes, context.blueprint.config.batch_size
-        self._sampler = BalancedSampler(0 * self._labels, size, context.seed)
-        if missing := sorted(set(range(len(classes))) - set(self._labels.tolist())):
-            names = some(classes[label] for label in missing)
-            context.notes.append(f"No target image is confidently labelled {names}.")
-        self._synthetic: tuple[Tensor, Tensor] | None = None
-        if context.blueprint.method.variant == "continual":
-            saved = context.weights(_SYNTHESISE)
-            count = sum(name.startswith("batches.") for name in saved)
-            images = torch.cat([saved[f"batches.{place}"] for place in range(count)])
-            self._synthetic = (255 * images).round().byte(), saved["labels"]
-            self._synthetic_sampler = BalancedSampler(saved["labels"], size, context.seed)
-            context.pictures["Synthetic source images"] = [images[:_SHOWN]]
-
-    def batch(self, step: int) -> Batch:
-        chosen: Sequence[int] = self.share(self._sampler(step))
-        batch = self._target.load(chosen)._replace(labels=self._labels[list(chosen)])
-        if self._synthetic is None:
-            return batch
-        others = list(self.share(self._synthetic_sampler(step)))
-        images, labels = (part[others] for part in self._synthetic)
-        return batch._replace(
-            images=torch.cat([batch.images, images]), labels=torch.cat([batch.labels, labels])
-        )
+def _final_batches(context: StageContext) -> FinalBatches:
+    blueprint, target, synthetic = context.blueprint, context.target, None
+    positions, labels, _ = _trusted(context)
+    if missing := sorted(set(range(len(blueprint.classes))) - set(labels.tolist())):
+        names = some(blueprint.classes[label] for label in missing)
+        context.notes.append(f"No target image is confidently labelled {names}.")
+    if blueprint.method.information_weight:
+        labels = torch.full((len(target),), NO_LABEL).index_put((positions,), labels)
+    else:
+        target = target.subset(positions.tolist())
+    if blueprint.method.variant == "continual":
+        saved = context.weights(_SYNTHESISE)
+        count = sum(name.startswith("batches.") for name in saved)
+        images = torch.cat([saved[f"batches.{place}"] for place in range(count)])
+        synthetic = (255 * images).round().byte(), saved["labels"]
+        context.pictures["Synthetic source images"] = [images[:_SHOWN]]
+    return FinalBatches(target, labels, synthetic, blueprint.config.batch_size, context.seed)
 
 
-def _final(context: StageContext) -> ClassifierModule:
-    module = context.restore(SOURCE, AdaptingClassifier)
-    module.head.requires_grad_(context.blueprint.method.variant != "continual")
+def _final(context: StageContext) -> Final:
+    module, method = context.restore(SOURCE, Final), context.blueprint.method
+    counts = 1 + context.weights(_REFINE)["labels"].bincount(minlength=module.head.out_features)
+    module.shares = (counts / counts.sum()).to(context.world.device)
+    if method.variant == "continual":
+        module.head.requires_grad_(False)
+    elif method.neighbours:
+        module.settle_on = context.target
     return module
 
 
@@ -117,5 +108,5 @@ def build(blueprint: Blueprint) -> list[Stage]:
         source_stage(blueprint),
         Fit(name=_REFINE, module=_ensemble, data=TargetDataModule, steps=refining),
         *([synthesise] if method.variant == "continual" else []),
-        Fit(name="final", module=_final, data=_FinalBatches, adapts=True),
+        Fit(name="final", module=_final, data=_final_batches, adapts=True),
     ]
