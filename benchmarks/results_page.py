@@ -47,8 +47,10 @@ def table(
         place for place, title in enumerate(header) if each_target or title not in found.targets
     ]
     quoted = ["Quoted", *(published.get(row[0]) or MISSING for row in rows)]
-    lines = zip(found.rows, quoted, strict=True)
-    return markdown([[*(row[i] for i in shown), last] for row, last in lines], found.notes).strip()
+    lines = [[row[place] for place in shown] for row in found.rows]
+    if any(published.values()):
+        lines = [[*line, last] for line, last in zip(lines, quoted, strict=True)]
+    return markdown(lines, found.notes).strip()
 
 
 def page() -> str:

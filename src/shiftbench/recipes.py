@@ -113,7 +113,7 @@ SHORT_ADAPTATION: dict[str, Any] = {
 def adapt_presets(paper: dict[str, Any], **fast: Any) -> dict[str, dict[str, Any]]:
     """Presets for an `AdaptConfig`. Under `paper`, the source model has `erm`'s recipe."""
     source, demo = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
-    shared = {"select": "class-ami", "val_checks": 2}
+    shared = {"select": "im", "val_checks": 2}
     return {
         "fast": {**shared, "image_size": 112, "steps": 200, **fast},
         "paper": {**shared, **paper, "method": source["method"] | paper["method"]},

@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ import shiftbench
 from shiftbench.tasks.detection import DetectionTask
 from shiftbench_oshot import functional
 from shiftbench_oshot.functional import turn_boxes, turn_image
+from shiftbench_oshot.module import OSHOTModule
 
 
 def test_turned_boxes_worked_example():
@@ -30,6 +32,11 @@ def test_boxes_turn_with_their_pixels(turns, x, y, width, height):
     assert turn_boxes(torch.tensor([[x, y, x + width, y + height]]), turns, 30, 18).equal(
         expected.long()
     )
+
+
+def test_any_four_steps_in_a_row_see_every_turn():
+    turns = functional.every_turn(7)
+    assert [sorted(turns[start : start + 4]) for start in range(4)] == [[0, 1, 2, 3]] * 4
 
 
 def test_momentum_worked_example():
@@ -102,6 +109,7 @@ def go_on(run):
 def test_each_variant_trains_other_weights(go_on):
     variants = ["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"]
     runs = [go_on(rotate="image"), go_on(variant="meta-oshot", meta_steps=0)]
+    runs += [go_on(variant="full-oshot", both_views=True, one_turn=False)]
     runs += [go_on(variant=name) for name in variants]
     name = "detector.laterals.0.weight"
     assert len({weights(run)[name].double().sum().item() for run in runs}) == len(runs)
@@ -119,6 +127,19 @@ def test_the_curve_is_what_separate_runs_would_give(go_on):
     assert curved.metrics["step_0_map50"] == short.metrics["source_only_map50"]
     assert curved.metrics["step_4_map50_area"] == go_on(adapt_steps=4).metrics["map50_area"]
     assert "target: map50" in curved.report.read_text()
+
+
+def test_one_turn_has_the_papers_loss_for_boxes_that_all_drew_it(run, monkeypatch):
+    with patch.object(OSHOTModule, "detect", autospec=True, side_effect=OSHOTModule.detect) as spy:
+        shiftbench.predict(run, run.predictions[0]["path"], accelerator="cpu")
+    module = spy.call_args.args[0]
+    images = [torch.randint(256, (3, 96, 128), dtype=torch.uint8)]
+    boxes = [torch.tensor([[4.0, 8, 50, 40], [60, 30, 120, 90]])]
+    upright = module.detector.encode(images)
+    for turns in range(4):
+        monkeypatch.setattr(torch, "randint", lambda _, size, turns=turns: torch.full(size, turns))
+        expected = module.rotation_loss(images, boxes, upright, 0).item()
+        assert module.one_turn_loss(images, boxes, turns, 0).item() == pytest.approx(expected)
 
 
 def test_carried_momentum_changes_every_image_but_the_first(go_on):

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_COVERED = 0.95
 __all__ = [
     "LEAST_RADIUS",
     "covering_radius",
@@ -17,6 +16,7 @@ __all__ = [
     "supervised_contrastive",
 ]
 
+_COVERED = 0.95
 LEAST_RADIUS = 1e-6  # Any less is the rounding of float32 embeddings.
 
 

@@ -1,6 +1,6 @@
 """The shift tasks: for each, an abstract module, a DataModule, and how it is read and scored."""
 
-from shiftbench.nn.detector import Detector, Encoded
+from shiftbench.nn.detector import Detector, Encoded, flip_boxes
 from shiftbench.tasks.base import DemoData, Scores, Task
 from shiftbench.tasks.classification import (
     ClassificationDataModule,
@@ -70,6 +70,7 @@ __all__ = [
     "Task",
     "TrainingModule",
     "Views",
+    "flip_boxes",
     "load_weights",
     "require_finite",
     "threshold_accepting",

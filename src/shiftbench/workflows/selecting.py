@@ -27,7 +27,7 @@ def check_rule(config: RunConfig, plugin: Plugin) -> None:
     if plugin.setting == "source-free" and rule in ("source-val", *SOURCE_WEIGHTED_RULES):
         raise InputError(
             f"--select {rule} needs source images, and '{config.plugin}' adapts without any. "
-            "Use --select class-ami, or last."
+            "Use --select im, or last."
         )
     if rule in LABEL_FREE_RULES and not issubclass(
         resolve_name(plugin.model), ClassificationModule

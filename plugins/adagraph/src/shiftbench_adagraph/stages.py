@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from shiftbench import InputError
-from shiftbench.adaptation import SOURCE, source_stage
+from shiftbench.adaptation import source_stage
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule, grouped
 from shiftbench.nn import batch_statistics, logistic_regression
@@ -80,7 +81,7 @@ def _measure(module: AdaGraph, images: ImageSet, statistics: Tensor) -> None:
 def _graph(context: StageContext) -> AdaGraph:
     """Every node starts as the source model."""
     module, nodes = context.create(AdaGraph).eval(), _nodes(context)
-    load_weights(module, context.weights(SOURCE), strict=False)
+    load_weights(module, context.weights("source"), strict=False)
     module.affine, module.statistics = module.source_vectors().repeat(len(nodes), 1, 1).chunk(2, 1)
     _connect(context, module, nodes)
     features = [context.embed(module.encoder, node.sample()) for node in nodes]
@@ -141,7 +142,7 @@ def build(blueprint: Blueprint) -> list[Stage]:
                 f"--method.{name} needs a value for each of {columns} --metadata columns."
             )
     return [
-        source_stage(blueprint),
+        replace(source_stage(blueprint), name="source"),
         Compute(name=_GRAPH, run=_graph),
         Fit(name=_TRAIN, module=_learner, data=_NodeBatches),
         Compute(name="choose", run=lambda context: context.choose(_candidates(context))),

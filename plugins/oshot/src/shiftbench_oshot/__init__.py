@@ -4,6 +4,15 @@ from shiftbench import Plugin
 from shiftbench.recipes import DETECTOR_PRESETS
 from shiftbench_oshot.config import OSHOTConfig
 
+_PAPER = DETECTOR_PRESETS["paper"]
+_PAPER_STEPS = {
+    "last_part": 1 / 7,
+    "both_views": True,
+    "meta_steps": 5,
+    "meta_lr": 1e-4,
+    "one_turn": False,
+}
+
 plugin = Plugin(
     api_version=1,
     summary="A detector that adapts to each single test image by predicting box rotations",
@@ -13,6 +22,6 @@ plugin = Plugin(
     model="shiftbench_oshot.module:OSHOTModule",
     stages="shiftbench_oshot.stages:build",
     baseline="faster-rcnn",
-    presets=DETECTOR_PRESETS,
+    presets=DETECTOR_PRESETS | {"paper": _PAPER | {"method": _PAPER["method"] | _PAPER_STEPS}},
     in_demo=True,
 )

@@ -13,9 +13,13 @@ class OSHOTConfig(DetectorConfig):
     variant: Literal["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"] = Field(
         "oshot", description="How the last part of training goes; tran-baseline never adapts."
     )
-    last_part: float = Field(1 / 7, ge=0, le=1, description="That part's share of --steps.")
-    meta_steps: int = Field(5, ge=0, description="Inner steps of a meta step (eta).")
-    meta_lr: float = Field(1e-4, gt=0, description="Their SGD rate.")
+    last_part: float = Field(1 / 3, ge=0, le=1, description="That part's share of --steps.")
+    both_views: bool = Field(False, description="Train on both views each step, not by turns.")
+    meta_steps: int = Field(1, ge=0, description="Inner steps of a meta step (eta).")
+    meta_lr: float = Field(5e-4, gt=0, description="Their SGD rate.")
+    one_turn: bool = Field(
+        True, description="Adapt on the first detections, all turned the same way in a step."
+    )
     rotate: Literal["boxes", "image"] = Field("boxes", description="What the rotation head sees.")
     rotation_weight: float = Field(
         0.05, gt=0, description="Weight of the rotation loss in training."

@@ -11,10 +11,10 @@ from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import DetectionBatch
 from shiftbench.nn import to_float
-from shiftbench.tasks import MAIN, SOURCE_ONLY, Encoded, RCNNModule, Views
+from shiftbench.tasks import MAIN, SOURCE_ONLY, Encoded, RCNNModule, Views, flip_boxes
 from shiftbench_oshot import functional
 from shiftbench_oshot.config import OSHOTConfig
-from shiftbench_oshot.functional import TURNS, turn_boxes, turn_image
+from shiftbench_oshot.functional import TURNS, every_turn, turn_boxes, turn_image
 
 
 def whole(image: Tensor) -> Tensor:
@@ -67,6 +67,16 @@ class OSHOTModule(RCNNModule):
         truth = torch.tensor(answers, dtype=torch.long).to(logits.device, non_blocking=True)
         return F.cross_entropy(logits, truth, reduction="sum") / max(len(answers), 1)
 
+    def one_turn_loss(
+        self, images: Sequence[Tensor], boxes: Sequence[Tensor], turns: int, dropout: float
+    ) -> Tensor:
+        """L_rot if every box draws the same turn, which takes one pass in place of four."""
+        features = self.detector.encode([turn_image(image, turns) for image in images]).features
+        pairs = zip(boxes, images, strict=True)
+        moved = [turn_boxes(own, turns, image.shape[2], image.shape[1]) for own, image in pairs]
+        logits = self.rotation_logits(self.detector.pool(features, moved), dropout)
+        return -logits.log_softmax(1)[:, turns].sum() / max(len(logits), 1)
+
     def adapted_parameters(self) -> list[nn.Parameter]:
         """The backbone and the rotation head. The detection heads never adapt."""
         detector = self.detector
@@ -76,25 +86,33 @@ class OSHOTModule(RCNNModule):
     @torch.no_grad()
     def pseudo_boxes(self, images: Sequence[Tensor], upright: Encoded) -> list[Tensor]:
         """The detector's own boxes, without their classes: cross-task pseudo-labels."""
-        if self.method.rotate == "image":
-            return list(map(whole, images))
         self.detector.eval()
         found = self.detector.detect(upright)
         self.detector.train(self.training)
+        return self.boxes_to_turn(images, found)
+
+    def boxes_to_turn(
+        self, images: Sequence[Tensor], found: Sequence[dict[str, Tensor]]
+    ) -> list[Tensor]:
+        """The detections that are sure enough, or the whole images."""
+        if self.method.rotate == "image":
+            return list(map(whole, images))
         return [image["boxes"][image["scores"] > self.method.adapt_threshold] for image in found]
 
-    @torch.enable_grad()
-    def adapt(self, image: Tensor, optimizer: torch.optim.Optimizer) -> None:
-        """One step on the rotations of the image's own detections, if it has any."""
-        if self.method.flip and torch.rand(()) < 0.5:
-            image = image.flip(2)
+    def adaptation_loss(self, image: Tensor, first_boxes: Tensor, turns: int) -> Tensor | None:
+        """L_rot on the image's own detections, if it has any."""
+        method, boxes = self.method, [first_boxes]
+        if method.flip and torch.rand(()) < 0.5:
+            image, boxes = image.flip(2), [flip_boxes(first_boxes, image.shape[2])]
+        if method.one_turn:
+            if not len(first_boxes):
+                return None
+            return self.one_turn_loss([image], boxes, turns, method.adapt_dropout)
         upright = self.detector.encode([image])
         boxes = self.pseudo_boxes([image], upright)
-        if len(boxes[0]):
-            loss = self.rotation_loss([image], boxes, upright, self.method.adapt_dropout)
-            (self.method.adapt_weight * loss).backward()
-            optimizer.step()
-            optimizer.zero_grad()
+        if not len(boxes[0]):
+            return None
+        return self.rotation_loss([image], boxes, upright, method.adapt_dropout)
 
     def predict_target(self, batch: DetectionBatch) -> Views:
         method, parameters = self.method, self.adapted_parameters()
@@ -103,10 +121,15 @@ class OSHOTModule(RCNNModule):
         wanted = {MAIN: method.adapt_steps, SOURCE_ONLY: 0} | {f"step_{n}": n for n in method.curve}
         if self._optimizer is None or not method.carry_momentum:
             self._optimizer = functional.adapting_sgd(parameters, method.adapt_lr)
-        found = {0: self.predict(batch)}
+        first = self.detect(batch.images)
+        found, (boxes,) = {0: self.decide(first, batch)}, self.boxes_to_turn(batch.images, first)
         with functional.restored_afterwards(parameters):
-            for step in range(1, max(wanted.values()) + 1):
-                self.adapt(batch.images[0], self._optimizer)
+            for step, turns in enumerate(every_turn(max(wanted.values())), 1):
+                with torch.enable_grad():
+                    if (loss := self.adaptation_loss(batch.images[0], boxes, turns)) is not None:
+                        (method.adapt_weight * loss).backward()
+                        self._optimizer.step()
+                        self._optimizer.zero_grad()
                 if step in wanted.values():
                     found[step] = self.predict(batch)
         return {name: found[step] for name, step in wanted.items()}

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from shiftbench.data import DetectionBatch
 from shiftbench.nn import jitter_colours, to_float
-from shiftbench_oshot.functional import first_order_meta_loss
+from shiftbench_oshot.functional import every_turn, first_order_meta_loss
 from shiftbench_oshot.module import OSHOTModule, whole
 
 _TWO_VIEWS = ("tran-baseline", "tran-oshot", "full-oshot")
@@ -38,10 +38,14 @@ class OSHOTLearner(OSHOTModule):
     def meta(self, batch: DetectionBatch) -> dict[str, Tensor]:
         """Detection after adapting, as on a test image, to the batch's own detections."""
         method, images = self.method, batch.images
+        turns = iter(every_turn(method.meta_steps))
 
         def rotation() -> Tensor:
-            upright = self.detector.encode(images)
+            with torch.set_grad_enabled(not method.one_turn):
+                upright = self.detector.encode(images)
             boxes = self.pseudo_boxes(images, upright)
+            if method.one_turn:
+                return method.rotation_weight * self.one_turn_loss(images, boxes, next(turns), 0)
             return method.rotation_weight * self.rotation_loss(images, boxes, upright, dropout=0)
 
         def detection() -> Tensor:
@@ -64,5 +68,8 @@ class OSHOTLearner(OSHOTModule):
         if self.global_step < round((1 - self.method.last_part) * self.total_steps):
             return self.multi_task(batch)
         step = self.meta if variant in _META else self.multi_task
-        views = [step(view) for view in (two_views(batch) if variant in _TWO_VIEWS else [batch])]
-        return {name: torch.stack([terms[name] for terms in views]).sum() for name in views[0]}
+        views = two_views(batch) if variant in _TWO_VIEWS else [batch]
+        if not self.method.both_views:
+            return step(views[self.global_step % len(views)])
+        found = list(map(step, views))
+        return {name: torch.stack([terms[name] for terms in found]).sum() for name in found[0]}

@@ -31,6 +31,7 @@ plr = Plugin(
                 "member_min_area": 0.08,
                 "distort": True,
                 "least_share": 0,
+                "source_share": 0,
                 "synthetic_images": 32,
                 "synthesis_length": 7,
             },

@@ -31,7 +31,10 @@ class PLRConfig(AdaptConfig):
     )
     member_min_area: float = Field(0.5, gt=0, le=1, description="The members' --method.min-area.")
     distort: bool = Field(False, description="Also shear, turn and blur the members' images.")
-    synthetic_images: int = Field(16, ge=1, description="Images to synthesise for each class.")
+    source_share: float = Field(
+        0.5, ge=0, lt=1, description="Of the source's weights, in the continual variant's model."
+    )
+    synthetic_images: int = Field(4, ge=1, description="Images to synthesise for each class.")
     synthesis_length: float = Field(1, gt=0, description="Its steps, as a multiple of --steps.")
     synthesis_lr: float = Field(0.1, gt=0, description="Adam's rate on the normalised pixels.")
     smoothness_weight: float = Field(1e-4, ge=0, description="Weight of the total variation.")

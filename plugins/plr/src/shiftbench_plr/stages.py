@@ -10,7 +10,7 @@ from shiftbench.adaptation import SOURCE, AdaptingClassifier, TargetDataModule, 
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import NO_LABEL, some
 from shiftbench.nn import batch_norms
-from shiftbench.stages import Fit, Stage, StageContext
+from shiftbench.stages import Compute, Fit, Stage, StageContext
 from shiftbench.tasks import ClassifierModule
 from shiftbench_plr.final import Final, FinalBatches
 from shiftbench_plr.functional import ranks_in_class
@@ -18,7 +18,7 @@ from shiftbench_plr.inferring import infer
 from shiftbench_plr.refining import Ensemble
 from shiftbench_plr.synthesis import Synthesis, Turns
 
-_REFINE, _SYNTHESISE = "refine", "synthesise"
+_REFINE, _SYNTHESISE, _FINAL = "refine", "synthesise", "final"
 _SHOWN = 8
 
 
@@ -92,6 +92,14 @@ def _final(context: StageContext) -> Final:
     return module
 
 
+def _nearer_the_source(context: StageContext) -> ClassifierModule:
+    module, source = context.restore(_FINAL, ClassifierModule), context.weights(SOURCE)
+    for name, tensor in module.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.lerp_(source[name].to(tensor.device), context.blueprint.method.source_share)
+    return module
+
+
 def build(blueprint: Blueprint) -> list[Stage]:
     """Only the first stage sees the source."""
     method, classes = blueprint.method, len(blueprint.classes)
@@ -104,9 +112,9 @@ def build(blueprint: Blueprint) -> list[Stage]:
         data=lambda context: Turns(context.world.rank, context.world.size),
         steps=math.ceil(method.synthesis_length * blueprint.config.steps),
     )
-    return [
-        source_stage(blueprint),
-        Fit(name=_REFINE, module=_ensemble, data=TargetDataModule, steps=refining),
-        *([synthesise] if method.variant == "continual" else []),
-        Fit(name="final", module=_final, data=_final_batches, adapts=True),
-    ]
+    refine = Fit(name=_REFINE, module=_ensemble, data=TargetDataModule, steps=refining)
+    final = Fit(name=_FINAL, module=_final, data=_final_batches, adapts=True)
+    if method.variant != "continual":
+        return [source_stage(blueprint), refine, final]
+    blend = Compute(name="blend", run=_nearer_the_source)
+    return [source_stage(blueprint), refine, synthesise, final, blend]
