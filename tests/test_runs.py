@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import struct
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -204,3 +205,17 @@ def test_wandb_gets_one_run_for_each_run(colours):
 def test_a_quiet_fit_prints_no_library_chatter(colours):
     done = command("fit", *flags(plugin="toy", **colours))
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_compile_traces_the_training_step_once_and_changes_no_result(tiny, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    plain = shiftbench.fit("erm", **tiny)
+    assert not graphs
+    assert_same_run(plain, shiftbench.fit("erm", **tiny, compile=True))
+    assert len(graphs) == 1

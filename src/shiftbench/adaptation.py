@@ -36,17 +36,12 @@ def target_augment(blueprint: Blueprint, min_area: float) -> Augment:
 
 
 @torch.no_grad()
-def take_statistics(model: ClassifierModule, images: ImageSet, kept: float = 0) -> None:
-    """Give batch norm the statistics of some of these images, unaugmented, on every rank alike.
-
-    Args:
-        kept: The share of the statistics so far that stays.
-    """
+def take_statistics(model: ClassifierModule, images: ImageSet) -> None:
+    """Give batch norm the statistics of some of these images, unaugmented, on every rank alike."""
     chosen, was_training = torch.arange(len(images))[:_STATISTICS_IMAGES], model.training
     batches = chosen.tensor_split(math.ceil(len(chosen) / _STATISTICS_BATCH))
-    earlier = len(batches) * kept / (1 - kept)  # The old statistics weigh as this many batches.
     for count, indices in enumerate(batches if len(chosen) > 1 else (), 1):
-        with batch_statistics(model.eval(), momentum=1 / (earlier + count)):
+        with batch_statistics(model.eval(), momentum=1 / count):
             model(images.load(indices.tolist()).images.to(model.head.weight.device))
     model.train(was_training)
 

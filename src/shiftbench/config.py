@@ -214,6 +214,7 @@ class RunConfig(ShiftOptions):
     )
     val_checks: int = Field(4, ge=1, description="Validations in each training stage.")
     logger: Literal["csv", "wandb"] = Field("csv", description="wandb logs to W&B as well as CSV.")
+    compile: bool = Field(False, description="Train the backbones through torch.compile.")
     checkpoint_seconds: float = Field(60, ge=0, description="Longest time between checkpoints.")
     method: SerializeAsAny[MethodConfig] = MethodConfig()
 

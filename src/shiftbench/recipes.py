@@ -105,15 +105,16 @@ class AdaptConfig(ClassifierConfig):
 
 SHORT_ADAPTATION: dict[str, Any] = {
     "steps": 100,
+    "select": "im",
     "method": {"source_length": 5, "adapt_lr": 1.5e-4, "adapt_colours": False},
 }
-"""For `adapt_presets`: the same source model, adapted in half the steps at a higher rate."""
+"""For `adapt_presets`, and methods that train confidence: half the steps at a higher rate."""
 
 
 def adapt_presets(paper: dict[str, Any], **fast: Any) -> dict[str, dict[str, Any]]:
     """Presets for an `AdaptConfig`. Under `paper`, the source model has `erm`'s recipe."""
     source, demo = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
-    shared = {"select": "im", "val_checks": 2}
+    shared = {"select": "class-ami", "val_checks": 2}
     return {
         "fast": {**shared, "image_size": 112, "steps": 200, **fast},
         "paper": {**shared, **paper, "method": source["method"] | paper["method"]},

@@ -97,7 +97,8 @@ def test_auto_says_so_when_there_is_no_shift():
 
 
 def test_a_budget_brings_in_a_method_that_trains():
-    run = shiftbench.auto(known=10, budget=5, out="run")
+    # Frozen features of such small images are clearly worse than a trained network's.
+    run = shiftbench.auto(known=10, budget=5, image_size=16, out="run")
     assert [row["candidate"] for row in run.record["candidates"]][-1] == "shot"
     assert any(note.startswith("erm was not tried") for note in run.notes)
     trial = shiftbench.Run("run-trials/shot")

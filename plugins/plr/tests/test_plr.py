@@ -105,7 +105,7 @@ def test_the_continual_variant_keeps_the_head_and_needs_no_source(tiny):
     run = shiftbench.fit("plr", **options, select="last", method={"variant": "continual"})
     before, after = weights(start), weights(run)
     assert after["head.weight"].equal(before["head.weight"])
-    assert not after["encoder.net.bn1.weight"].equal(before["encoder.net.bn1.weight"])
+    assert not after[name := "encoder.net.layer3.0.bn1.weight"].equal(before[name])
     assert "Synthetic source images" in run.report.read_text()
 
 

@@ -11,7 +11,7 @@ from shiftbench.engine.context import StageContext
 from shiftbench.files import atomic, digest
 from shiftbench.stages import Fit, Stage
 
-_GENERAL_OPTIONS = {"image_size", "batch_size", "seed", "val_checks", "accelerator"}
+_GENERAL_OPTIONS = {"image_size", "batch_size", "seed", "val_checks", "accelerator", "compile"}
 
 
 def stage_key(stage: Stage, context: StageContext) -> str | None:

@@ -22,6 +22,7 @@ from shiftbench.engine.trainer import make_trainer, quiet_lightning
 from shiftbench.engine.world import World
 from shiftbench.errors import Interrupted, TrainingError
 from shiftbench.files import write_bytes
+from shiftbench.nn.backbone import compile_backbones
 from shiftbench.nn.weights import place, snapshot
 from shiftbench.progress import progress_bar
 from shiftbench.tasks.module import ShiftModule, TrainingModule, load_weights
@@ -85,6 +86,8 @@ class Training(Callback):
         if self._checkpoint.exists():
             self._restore()
         place(module, world.device).train()
+        if self._config.compile:
+            compile_backbones(module)
         data.steps = range(module.finished_steps, self._steps)
         self._started = self._saved_at = time.monotonic()
         self._bar = progress_bar(
@@ -179,7 +182,8 @@ class Training(Callback):
         for buffer in module.buffers() if self._world.size > 1 else ():
             dist.broadcast(buffer, 0)  # Each rank has updated batch norm from its own images.
         try:
-            candidate = selector.judge(step or UNADAPTED, module)
+            with torch.compiler.set_stance("force_eager"):  # Too short to repay compiling.
+                candidate = selector.judge(step or UNADAPTED, module)
         except Interrupted:
             self._save()
             raise

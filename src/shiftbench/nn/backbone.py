@@ -141,6 +141,13 @@ class _Backbone(nn.Module):
             return (part or self.net)(images.contiguous(memory_format=torch.channels_last))
 
 
+def compile_backbones(module: nn.Module) -> None:
+    """Compile their networks in place, which leaves the names of the weights as they are."""
+    for part in module.modules():
+        if isinstance(part, _Backbone):
+            part.net.compile()
+
+
 class Encoder(_Backbone):
     """Images (N, 3, S, S), uint8 or in 0..1, to pooled features (N, `width`)."""
 

@@ -45,7 +45,7 @@ adabn = replace(
     stages="shiftbench_online.modules:build_adabn",
     presets={
         **CLASSIFIER_PRESETS,
-        "fast": {**CLASSIFIER_PRESETS["fast"], "select": "im"},
+        "fast": {**CLASSIFIER_PRESETS["fast"], "select": "class-ami"},
         "paper": {
             **_PAPER,
             "select": "last",

@@ -14,7 +14,6 @@ from shiftbench.stages import StageContext
 from shiftbench.tasks import ClassifierModule
 
 _FROM_NEIGHBOURS, _SPREADING_STEPS, _SHARPENING = 0.98, 100, 3
-_SOURCE_STATISTICS = 0.3
 
 Agreement = Callable[[Tensor], Tensor]
 
@@ -45,14 +44,14 @@ class _Views(nn.Module):
 def infer(context: StageContext, model: ClassifierModule) -> tuple[Tensor, Agreement]:
     """The target's logits (N, C), and what neighbours make of such logits.
 
-    With neighbours, the model first takes most of the target's batch-norm statistics.
+    With neighbours, the model first takes the target's batch-norm statistics.
     """
     classes, target = len(context.blueprint.classes), context.target
     # A neighbourhood must be a small part of a class.
     neighbours = min(context.blueprint.method.neighbours, len(target) // (4 * classes))
     if not neighbours:
         return context.embed(model, target), lambda logits: logits
-    take_statistics(model, target, _SOURCE_STATISTICS)
+    take_statistics(model, target)
     found = context.embed(_Views(model), target)
     logits, *views = found.tensor_split([classes, classes + model.encoder.width], 1)
     return logits, partial(among_neighbours, context.world.from_first(graph_of(views, neighbours)))
