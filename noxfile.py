@@ -40,7 +40,7 @@ def check(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("lint-imports", "--no-cache")
     session.run("mypy", *SOURCES)
-    session.run("mkdocs", "build", "--strict", "--quiet")
+    session.run("mkdocs", "build", "--strict")
     threads = {"OMP_NUM_THREADS": "1"}
     session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs, env=threads)
 

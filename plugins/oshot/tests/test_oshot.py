@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -109,7 +110,8 @@ def go_on(run):
 def test_each_variant_trains_other_weights(go_on):
     variants = ["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"]
     runs = [go_on(rotate="image"), go_on(variant="meta-oshot", meta_steps=0)]
-    runs += [go_on(variant="full-oshot", both_views=True, one_turn=False)]
+    runs += [go_on(variant="full-oshot", both_views=True)]
+    runs += [go_on(variant="full-oshot", one_turn=True)]
     runs += [go_on(variant=name) for name in variants]
     name = "detector.laterals.0.weight"
     assert len({weights(run)[name].double().sum().item() for run in runs}) == len(runs)
@@ -121,7 +123,9 @@ def test_meta_steps_run_on_two_ranks(go_on):
     assert go_on(devices=2, variant="full-oshot").metrics["n"] == 3
 
 
-def test_the_curve_is_what_separate_runs_would_give(go_on):
+@pytest.mark.parametrize("one_turn", [False, True])
+def test_the_curve_is_what_separate_runs_would_give(go_on, one_turn):
+    go_on = partial(go_on, one_turn=one_turn)
     curved, short = go_on(adapt_steps=2, curve=[0, 2, 4]), go_on(adapt_steps=2)
     assert curved.predictions == short.predictions
     assert curved.metrics["step_0_map50"] == short.metrics["source_only_map50"]

@@ -83,10 +83,7 @@ class Table:
             yield "Mean", [self.figure(summary.honest) for summary in rows]
         if self.baseline and len(rows) > 1:
             yield "Gain", list(map(self.gain_text, rows))
-        yield (
-            "Minutes",
-            [f"{summary.minutes:.1f}" if summary.minutes else MISSING for summary in rows],
-        )
+        yield "Minutes", [_duration(summary.minutes) for summary in rows]
         for target in self.targets if self._has_oracle_rows and several else ():
             yield f"ORACLE {target}", [self.figure(summary.oracle, target) for summary in rows]
         if self._oracle:
@@ -133,6 +130,12 @@ class Table:
                 if self._oracle and (oracle := summary.oracle.spread(target)):
                     found |= {"ORACLE_mean": oracle.mean, "ORACLE_deviation": oracle.deviation}
                 yield row | found | {"minutes": summary.minutes if target is None else None}
+
+
+def _duration(minutes: float | None) -> str:
+    if not minutes:
+        return MISSING
+    return f"{minutes:.1f}" if minutes >= 0.05 else f"{minutes:.2f}"
 
 
 def _listed(summary: Summary, name: str) -> str:

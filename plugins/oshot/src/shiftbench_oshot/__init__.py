@@ -10,7 +10,6 @@ _PAPER_STEPS = {
     "both_views": True,
     "meta_steps": 5,
     "meta_lr": 1e-4,
-    "one_turn": False,
 }
 
 plugin = Plugin(

@@ -18,7 +18,7 @@ class OSHOTConfig(DetectorConfig):
     meta_steps: int = Field(1, ge=0, description="Inner steps of a meta step (eta).")
     meta_lr: float = Field(5e-4, gt=0, description="Their SGD rate.")
     one_turn: bool = Field(
-        True, description="Adapt on the first detections, all turned the same way in a step."
+        False, description="Adapt on the first detections, all turned the same way in a step."
     )
     rotate: Literal["boxes", "image"] = Field("boxes", description="What the rotation head sees.")
     rotation_weight: float = Field(
