@@ -51,9 +51,9 @@ def test_the_logarithms_gradient_of_a_singular_covariance():
     assert torch.autograd.gradcheck(lambda x: logarithm(covariance(x), 1e-3), rows)
 
 
-@pytest.mark.parametrize("name", ["coral", "deep-coral"])
-def test_aligning_helps_on_the_demo(name):
-    metrics = shiftbench.fit(name).metrics
+@pytest.mark.parametrize(("name", "options"), [("coral", {"select": "last"}), ("deep-coral", {})])
+def test_aligning_helps_on_the_demo(name, options):
+    metrics = shiftbench.fit(name, **options).metrics
     assert metrics["accuracy"] > metrics["source_only_accuracy"] + 0.03
 
 

@@ -87,6 +87,14 @@ def test_a_model_without_batch_norm_is_refused():
         Tent(nn.Linear(1, 2))
 
 
+@pytest.mark.parametrize("in_runs", [False, True])
+def test_sure_but_scattered_answers_pass_only_in_a_mixed_stream(in_runs):
+    labels = torch.arange(256) // 128 if in_runs else torch.arange(256) % 2
+    guard, scattered = Guard(), torch.eye(4).repeat(8, 1)
+    verdicts = [guard.accepts(scattered, torch.eye(4)[part]) for part in labels.split(32)]
+    assert verdicts == [True] * 4 + [not in_runs] * 4
+
+
 def test_the_guard_sees_a_collapse_even_where_the_source_was_unsure():
     source = 0.1 * torch.eye(5).repeat(10, 1)
     assert Guard().accepts(source.roll(1, 1), source)

@@ -6,8 +6,7 @@ from shiftbench import Plugin
 from shiftbench.recipes import FROZEN_BACKBONE, adapt_presets
 from shiftbench_coral.config import CORALConfig, DeepCORALConfig, MECAConfig
 
-# Both candidates have the same features, whose clusters therefore say little.
-_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "im"}
+_FROZEN = {"backbone": FROZEN_BACKBONE, "select": "class-ami"}
 
 coral = Plugin(
     api_version=1,

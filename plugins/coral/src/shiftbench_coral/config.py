@@ -12,7 +12,7 @@ class CORALConfig(MethodConfig):
     """The alignment, and the logistic regression that follows it."""
 
     ridge: float = Field(1, gt=0, description="Added to both covariances' diagonals (r).")
-    penalty: float = Field(1e-3, gt=0, description="The classifier's L2 penalty.")
+    penalty: float = Field(1e-2, gt=0, description="The classifier's L2 penalty.")
     iterations: int = Field(100, ge=1, description="Its most L-BFGS iterations.")
 
 
