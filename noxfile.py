@@ -29,7 +29,7 @@ nox.options.sessions = ["check"]
 def check(session: nox.Session) -> None:
     """One session, since each environment costs a copy of torch. Arguments go to pytest."""
     project = nox.project.load_toml("pyproject.toml")
-    session.env |= KEEP_BYTECODE
+    session.env.update(KEEP_BYTECODE)
     session.install(
         QUICKLY,
         *nox.project.dependency_groups(project, "test", "lint", "docs"),
@@ -57,7 +57,7 @@ def _installed(session: nox.Session) -> set[str]:
 @nox.session
 def packaging(session: nox.Session) -> None:
     """From wheels, then from the last commit by its git URL. Arguments name the plugins."""
-    session.env |= KEEP_BYTECODE
+    session.env.update(KEEP_BYTECODE)
     with tempfile.TemporaryDirectory() as outside, session.chdir(outside):
         # The tools get an environment of their own, so that no plugin can lean on them.
         session.run("python", "-m", "venv", "tools")
