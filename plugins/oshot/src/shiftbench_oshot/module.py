@@ -87,7 +87,7 @@ class OSHOTModule(RCNNModule):
     def pseudo_boxes(self, images: Sequence[Tensor], upright: Encoded) -> list[Tensor]:
         """The detector's own boxes, without their classes: cross-task pseudo-labels."""
         self.detector.eval()
-        found = self.detector.detect(upright)
+        found = self.detector.detect(upright) if self.method.rotate == "boxes" else []
         self.detector.train(self.training)
         return self.boxes_to_turn(images, found)
 
