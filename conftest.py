@@ -16,6 +16,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Only `pytest -m gpu` sees a GPU, since the other tests expect a CPU's exact results."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     for variable in ("SHIFTBENCH_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
@@ -32,7 +38,7 @@ def pytest_runtest_setup(item):
         import torch
 
         if torch.cuda.device_count() < marker.kwargs.get("count", 1):
-            pytest.skip("not enough CUDA devices")
+            pytest.skip("needs `pytest -m gpu`, and enough CUDA devices")
 
 
 @pytest.fixture

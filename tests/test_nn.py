@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import torch
 import torchvision.transforms.v2.functional as TF
+from kornia.augmentation import RandomResizedCrop
 from sklearn.linear_model import LogisticRegression
 
 import shiftbench
 from shiftbench.blueprint import Blueprint
 from shiftbench.nn import Augment
-from shiftbench.nn.augment import adjust_colours
+from shiftbench.nn.augment import adjust_colours, resample_crops
 from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.nn.detector import Detector, flip_boxes
 from shiftbench.nn.linear import logistic_regression
@@ -40,6 +41,15 @@ def test_each_image_gets_its_own_draw_and_evaluation_none():
     for augment in (Augment(16), Augment(16, min_area=0.3, flip=False, jitter=0, hue=0, grey=0)):
         assert len(augment(images).unique(dim=0)) > 5
         assert augment.eval()(images).equal(images / 255)
+
+
+def test_the_gpus_crops_are_kornias():
+    images, crop = torch.rand(6, 3, 20, 27), RandomResizedCrop((16, 16), (0.2, 1))
+    drawn, mirrored = crop.forward_parameters(images.shape), torch.arange(6) % 2 == 1
+    expected = crop(images, drawn)
+    expected[mirrored] = expected[mirrored].flip(3)
+    found = resample_crops(images, drawn["src"], mirrored, 16)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 def test_the_published_detector_schedule():

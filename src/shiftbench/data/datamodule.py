@@ -1,6 +1,5 @@
 """The DataModules that feed a training stage."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from shiftbench.data.imageset import ImageSet
 from shiftbench.data.sampling import Sampler
 from shiftbench.errors import InputError
 
-_MAX_WORKERS = 8
+_MAX_WORKERS, _BATCHES_A_WORKER = 8, 32
 
 
 class _Batches(Dataset[Any]):
@@ -33,13 +32,14 @@ def batch_loader(
 ) -> DataLoader[Any]:
     """`load` of each request. Workers read ahead for a GPU; on a CPU they would take its cores."""
     on_gpu = device.type == "cuda"
-    spare_cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1) - 1 if on_gpu else 0
+    # The threads are this process's share of the cores. Few batches do not repay a fork.
+    workers = min(max(1, torch.get_num_threads() // 2), len(requests) // _BATCHES_A_WORKER)
     return DataLoader(
         _Batches(load),
         batch_size=None,
         sampler=requests,
         collate_fn=_unchanged,
-        num_workers=max(0, min(spare_cores, _MAX_WORKERS, len(requests) // 4)),
+        num_workers=min(workers, _MAX_WORKERS) if on_gpu else 0,
         pin_memory=on_gpu,
         generator=torch.Generator(),
     )

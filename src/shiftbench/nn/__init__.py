@@ -1,6 +1,6 @@
 """Networks and mathematics that several methods share."""
 
-from shiftbench.nn.augment import Augment, jitter_colours, to_float
+from shiftbench.nn.augment import Augment, beside, jitter_colours, to_float
 from shiftbench.nn.backbone import BackboneSpec, Encoder, FeatureMaps, autocast, has_native_bf16
 from shiftbench.nn.batchnorm import batch_norms, batch_statistics
 from shiftbench.nn.buffer import Buffer
@@ -19,6 +19,7 @@ __all__ = [
     "autocast",
     "batch_norms",
     "batch_statistics",
+    "beside",
     "class_means",
     "classes_in_use",
     "covariance_power",

@@ -1,8 +1,10 @@
 """Augmenting whole batches on the device, with one random draw an image."""
 
 import math
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from kornia.augmentation import RandomHorizontalFlip, RandomResizedCrop
 from torch import Tensor, nn
 
@@ -13,6 +15,11 @@ _FROM_YIQ = _TO_YIQ.inverse()
 def to_float(images: Tensor) -> Tensor:
     """Images in 0..1, from uint8 or from floats that already are."""
     return images if images.is_floating_point() else images.float().div_(255)
+
+
+def beside(drawn: Tensor, other: Tensor) -> Tensor:
+    """A small CPU tensor on the device of `other`. A plain copy, or index, would wait for a GPU."""
+    return drawn.to(other.device, non_blocking=True)
 
 
 def adjust_colours(
@@ -30,7 +37,7 @@ def adjust_colours(
     chroma = torch.stack([one, zero, zero, zero, cos, sin, zero, -sin, cos], 1).view(-1, 3, 3)
     linear = (brightness * contrast).view(-1, 1, 1) * (_FROM_YIQ @ chroma @ _TO_YIQ)
     to_grey = (brightness * (1 - contrast)).view(-1, 1, 1) * _TO_YIQ[0]
-    linear, to_grey = (matrix.to(images.device, non_blocking=True) for matrix in (linear, to_grey))
+    linear, to_grey = beside(linear, images), beside(to_grey, images)
     pixels = images.flatten(2)
     offset = to_grey @ pixels.mean(2, keepdim=True)
     return torch.baddbmm(offset, linear, pixels).clamp_(0, 1).view(images.shape)
@@ -48,6 +55,22 @@ def jitter_colours(
     brightness, contrast, saturation = (1 + strength * draws[:3]).clamp_(min=0)
     saturation = saturation * (torch.rand(count) >= grey)
     return adjust_colours(images, brightness, contrast, saturation, hue * draws[3])
+
+
+def resample_crops(images: Tensor, corners: Tensor, mirrored: Tensor, size: int) -> Tensor:
+    """What kornia's crop and flip give, in one kernel that a GPU is never waited for.
+
+    Args:
+        corners: Each crop's four corner pixels (N, 4, 2), clockwise from the top left, on the CPU.
+        mirrored: Which crops (N,) are flipped, on the CPU.
+    """
+    last_pixel = torch.tensor([images.shape[3], images.shape[2]]) - 1
+    low, high = (2 * corners[:, corner] / last_pixel - 1 for corner in (0, 2))
+    reach = (high - low) / 2
+    reach[mirrored, 0] *= -1
+    affine = torch.cat([reach.diag_embed(), (high + low)[..., None] / 2], 2)
+    grid = F.affine_grid(beside(affine, images), [len(images), 3, size, size], align_corners=True)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=True)
 
 
 class Augment(nn.Module):
@@ -72,18 +95,21 @@ class Augment(nn.Module):
         jitter_probability: float = 1,
     ) -> None:
         super().__init__()
-        # In a dict, kornia's modules stay out of the saved weights and draw on the CPU.
-        self._crop = {
-            device: RandomResizedCrop((size, size), (min_area, 1.0), cropping_mode=mode)
-            for device, mode in (("cpu", "slice"), ("cuda", "resample"))
-        }
-        self._flip = [RandomHorizontalFlip()] if flip else []
+        # In a list, kornia's modules stay out of the saved weights and draw on the CPU.
+        self._geometry: list[Any] = [RandomResizedCrop((size, size), (min_area, 1.0))]
+        self._geometry += [RandomHorizontalFlip()] * flip
+        self._size, self._flip_chance = size, 0.5 * flip
         self._colours = (jitter, hue, grey, jitter_probability)
 
     def forward(self, images: Tensor) -> Tensor:
         images = to_float(images)
         if not self.training:
             return images
-        for transform in (self._crop[images.device.type], *self._flip):
-            images = transform(images)
+        if images.is_cpu:
+            for transform in self._geometry:
+                images = transform(images)
+        else:
+            corners = self._geometry[0].forward_parameters(images.shape)["src"]
+            mirrored = torch.rand(len(images)) < self._flip_chance
+            images = resample_crops(images, corners, mirrored, self._size)
         return jitter_colours(images, *self._colours)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from shiftbench.nn import beside
 from shiftbench_style.functional import style_of
 from shiftbench_style.networks import Stylizer
 
@@ -22,6 +23,7 @@ def restyle(stylizer: Stylizer, images: Tensor, p: float, alpha: float) -> Tenso
         return images
     partners = (chosen + torch.randint(1, count, chosen.shape)) % count
     needed, (content, style) = torch.stack([chosen, partners]).unique(return_inverse=True)
+    chosen, needed, content, style = (beside(i, images) for i in (chosen, needed, content, style))
     maps = stylizer.encoder.encode(images[needed])
     restyled = images.clone()
     mixed = stylizer.transfer([layer[content] for layer in maps], style_of(maps)[style], alpha)
@@ -55,6 +57,6 @@ def ramp(progress: float) -> float:
 
 def cluster_weights(clusters: Tensor, count: int) -> Tensor:
     """Inverse sizes that sum to `count`; 0 for an empty cluster."""
-    sizes = clusters.bincount(minlength=count)
+    sizes = F.one_hot(clusters, count).sum(0)
     inverse = (1 / sizes).where(sizes > 0, 0)
     return inverse * count / inverse.sum()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import Batch
-from shiftbench.nn import Encoder
+from shiftbench.nn import Encoder, entropy
 from shiftbench.stages import StageContext
 from shiftbench_adain_dg.functional import cluster_weights, ramp, scale_gradient
 from shiftbench_adain_dg.module import Baseline
@@ -83,9 +83,8 @@ class MMLD(Baseline):
             self.discriminator(scale_gradient(features, -strength)),
         )
         weights = cluster_weights(self.clusters, self.method.clusters)
-        entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
         return {
             "class": self.class_loss(logits, batch.labels),
             "cluster": F.cross_entropy(guesses, self.clusters[batch.indices], weights),
-            "entropy": strength * entropy,
+            "entropy": strength * entropy(logits).mean(),
         }

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import Batch
+from shiftbench.nn import beside
 from shiftbench.stages import StageContext
 from shiftbench.tasks import ClassifierModule
 from shiftbench_adain_dg.config import AdaINDGConfig
@@ -53,7 +54,7 @@ class Rotation(Baseline):
         pairs = zip(upright, turns.tolist(), strict=True)
         turned = torch.stack([image.rot90(count, (1, 2)) for image, count in pairs])
         plain, rotated = self.encoder(torch.cat([upright, turned])).chunk(2)
-        rotation = F.cross_entropy(self.rotation_head(rotated), turns.to(self.device))
+        rotation = F.cross_entropy(self.rotation_head(rotated), beside(turns, rotated))
         return {
             "class": self.class_loss(self.head(plain), batch.labels),
             "rotation": self.method.rotation_weight * rotation,
@@ -64,7 +65,8 @@ class Mixup(Baseline):
     """Trains on blends of two images, or of their features (Zhang et al., 2018)."""
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        strength, partners = self.method.mixup, torch.randperm(len(batch.labels))
+        strength = self.method.mixup
+        partners = beside(torch.randperm(len(batch.labels)), batch.labels)
         share = float(np.random.beta(strength, strength)) if strength else 1.0
 
         def mix(values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from shiftbench.nn import Augment, jitter_colours
+from shiftbench.nn import Augment, beside, jitter_colours
 from shiftbench.stages import StageContext
 from shiftbench_hymos.config import HyMOSConfig
 from shiftbench_style.stage import show_examples, trained_stylizer
@@ -43,8 +43,8 @@ class RandomView(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         crops, method = self.crop(images), self.method
         views = jitter_colours(crops, method.jitter, method.hue, grey=0.2, probability=0.8)
-        styled = (torch.rand(len(crops)) < method.stylize).nonzero().flatten()
+        styled = beside((torch.rand(len(crops)) < method.stylize).nonzero().flatten(), crops)
         if len(styled):
-            styles = self.styles[torch.randint(len(self.styles), styled.shape)]
+            styles = self.styles[beside(torch.randint(len(self.styles), styled.shape), crops)]
             views[styled] = self.stylizer(crops[styled], styles)
         return views

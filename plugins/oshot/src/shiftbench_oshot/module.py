@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import DetectionBatch
-from shiftbench.nn import to_float
+from shiftbench.nn import beside, to_float
 from shiftbench.tasks import MAIN, SOURCE_ONLY, Encoded, RCNNModule, Views, flip_boxes
 from shiftbench_oshot import functional
 from shiftbench_oshot.config import OSHOTConfig
@@ -19,7 +19,7 @@ from shiftbench_oshot.functional import TURNS, every_turn, turn_boxes, turn_imag
 
 def whole(image: Tensor) -> Tensor:
     """One box (1, 4) that covers an image."""
-    return torch.tensor([[0.0, 0, image.shape[2], image.shape[1]]], device=image.device)
+    return beside(torch.tensor([[0.0, 0, image.shape[2], image.shape[1]]]), image)
 
 
 class OSHOTModule(RCNNModule):
@@ -47,10 +47,12 @@ class OSHOTModule(RCNNModule):
         by_shape: dict[bool, list[tuple[Tensor, Tensor, int]]] = defaultdict(list)
         for image, corners in zip(images, boxes, strict=True):
             drawn = torch.randint(TURNS, (len(corners),))
-            unturned.append(corners[drawn == 0])
+            order, counts = beside(drawn.argsort(stable=True), corners), drawn.bincount(None, TURNS)
+            groups = corners[order].split(counts.tolist())
+            unturned.append(groups[0])
             for turns in sorted(set(drawn.tolist()) - {0}):
                 turned = turn_image(image, turns)
-                moved = turn_boxes(corners[drawn == turns], turns, image.shape[2], image.shape[1])
+                moved = turn_boxes(groups[turns], turns, image.shape[2], image.shape[1])
                 # Tall and wide images go in separate batches, which need little padding.
                 by_shape[turned.shape[1] > turned.shape[2]].append((turned, moved, turns))
         # Pooling no box would still send zeros back through the whole upright pass.
@@ -64,7 +66,7 @@ class OSHOTModule(RCNNModule):
             regions.append(self.detector.pool(features, [corners for _, corners, _ in views]))
             answers += [turns for _, corners, turns in views for _ in range(len(corners))]
         logits = self.rotation_logits(torch.cat(regions), dropout)
-        truth = torch.tensor(answers, dtype=torch.long).to(logits.device, non_blocking=True)
+        truth = beside(torch.tensor(answers, dtype=torch.long), logits)
         return F.cross_entropy(logits, truth, reduction="sum") / max(len(answers), 1)
 
     def one_turn_loss(

@@ -10,16 +10,13 @@ from shiftbench_oshot.module import OSHOTModule, whole
 
 _TWO_VIEWS = ("tran-baseline", "tran-oshot", "full-oshot")
 _META = ("meta-oshot", "full-oshot")
-_JITTER = 0.4
+_JITTERED, _GREY = (0.4, 0.4, 0), (0, 0, 1)
 
 
-def two_views(batch: DetectionBatch) -> list[DetectionBatch]:
-    """The batch with its colours jittered, and in grey."""
-    images = [to_float(image)[None] for image in batch.images]
-    return [
-        batch._replace(images=[jitter_colours(image, *strengths)[0] for image in images])
-        for strengths in ((_JITTER, _JITTER, 0), (0, 0, 1))
-    ]
+def recoloured(batch: DetectionBatch, strengths: tuple[float, float, float]) -> DetectionBatch:
+    """A view of the batch, with the strengths of `jitter_colours`."""
+    images = [jitter_colours(to_float(image)[None], *strengths)[0] for image in batch.images]
+    return batch._replace(images=images)
 
 
 class OSHOTLearner(OSHOTModule):
@@ -68,8 +65,10 @@ class OSHOTLearner(OSHOTModule):
         if self.global_step < round((1 - self.method.last_part) * self.total_steps):
             return self.multi_task(batch)
         step = self.meta if variant in _META else self.multi_task
-        views = two_views(batch) if variant in _TWO_VIEWS else [batch]
+        if variant not in _TWO_VIEWS:
+            return step(batch)
+        views = (_JITTERED, _GREY)
         if not self.method.both_views:
-            return step(views[self.global_step % len(views)])
-        found = list(map(step, views))
+            return step(recoloured(batch, views[self.global_step % 2]))
+        found = [step(recoloured(batch, view)) for view in views]
         return {name: torch.stack([terms[name] for terms in found]).sum() for name in found[0]}
