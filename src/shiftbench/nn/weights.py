@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from shiftbench.errors import InputError
 from shiftbench.files import write_bytes
 
+LAYOUT = torch.channels_last
+
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
@@ -49,5 +51,5 @@ def place(module: ModuleT, device: torch.device) -> ModuleT:
     """Move a module to the device, with its convolutions channels last."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)
+            layer.to(memory_format=LAYOUT)
     return module.to(device)
