@@ -22,8 +22,8 @@ VARIANTS = [
     for variant in get_args(field.annotation)
     if variant not in (field.default, "clip")
 ]
-# These wait inside a library: torchvision's box sampling, and eigendecompositions.
-WAITING = {"faster-rcnn", "oshot", "meca"}
+# torchvision's box sampling and eigendecompositions wait; and so does SHOT, to cluster each epoch.
+WAITING = {"faster-rcnn", "oshot", "meca", "shot"}
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_run_opens_on_a_cpu(name):
 def test_no_step_waits_for_the_gpu(name, variant, waits):
     method = {"variant": variant} if variant else {}
     assert Trial(name, "trial", accelerator="gpu", batch_size=24, method=method).run.predictions
-    assert bool(waits) == (name in WAITING), waits
+    assert bool(waits) == (name in WAITING and variant != "shot-im"), waits
 
 
 def test_a_stopped_run_resumes(tiny, monkeypatch):

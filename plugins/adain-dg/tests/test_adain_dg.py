@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_run, resumed, weights, write_domain
 from torch import nn
+from torchvision.io import decode_image
 
 import shiftbench
 from shiftbench import InputError
@@ -12,7 +15,7 @@ from shiftbench_adain_dg.ddaig import DDAIG
 from shiftbench_adain_dg.epi_fcr import EpiFCR
 from shiftbench_adain_dg.mmld import find_clusters
 from shiftbench_style.config import DEMO_STYLE
-from shiftbench_style.functional import adain, statistics
+from shiftbench_style.functional import statistics
 
 
 @pytest.fixture
@@ -64,11 +67,11 @@ class Transparent:
         self.encoded += len(images)
         return [images]
 
-    def transfer(self, maps, style, alpha):
-        return adain(maps[0], style, alpha)
+    def decoded(self, maps):
+        return maps
 
     def decode(self, maps, size):
-        return maps
+        return maps[0]
 
 
 @pytest.mark.parametrize("p", [0, 0.1, 0.9])
@@ -78,7 +81,7 @@ def test_a_share_of_images_takes_the_style_of_another(p):
     restyled = functional.restyle(stylizer, images, p, alpha=1)
     changed = (restyled != images).flatten(1).any(1)
     assert changed.float().mean() == pytest.approx(p, abs=0.05)
-    assert stylizer.encoded <= min(400, 2 * changed.sum())
+    assert stylizer.encoded == changed.sum()
     gaps, donors = torch.cdist(*(statistics(x).flatten(1) for x in (restyled, images))).min(1)
     assert gaps.max() < 0.01
     assert torch.equal(donors != torch.arange(400), changed)
@@ -96,6 +99,22 @@ def test_every_variant_trains_a_different_plain_classifier(options):
     assert {tuple(weights(run)) for run in runs} == {
         tuple(weights(shiftbench.fit("erm", **options)))
     }
+
+
+def test_batch_norm_ends_with_the_statistics_of_unstylized_images(options):
+    last = options | {"select": "last"}
+    settled, unsettled = (weights(fit(last, settle=settle)) for settle in (True, False))
+    changed = {name for name in settled if not settled[name].equal(unsettled[name])}
+    assert {name.rpartition(".")[2] for name in changed} == {
+        "running_mean",
+        "running_var",
+        "num_batches_tracked",
+    }
+    images = torch.stack([decode_image(path) for path in Path().glob("d[au]*/*/*.png")])
+    pixels = 2 * F.interpolate(images / 255, 32, mode="bilinear") - 1
+    first = F.conv2d(pixels, settled["encoder.net.conv1.0.weight"], stride=2, padding=1)
+    found = settled["encoder.net.conv1.1.running_var"]
+    torch.testing.assert_close(found, first.var((0, 2, 3)), rtol=0.15, atol=0)
 
 
 def gradients(loss, module):

@@ -45,8 +45,8 @@ def test_other_architectures_are_refused():
         StyleEncoder(BackboneSpec.of("vit_tiny_patch16_224"), 224, torch.float32, False)
 
 
-def untrained(skips):
-    encoder = StyleEncoder(BackboneSpec.of("vgg16"), 32, torch.float32, False)
+def untrained(skips, depth=4):
+    encoder = StyleEncoder(BackboneSpec.of("vgg16"), 32, torch.float32, False, depth)
     for parameter in encoder.parameters():
         torch.nn.init.normal_(parameter, std=0.03)
     return Stylizer(encoder, 4, skips)
@@ -54,8 +54,11 @@ def untrained(skips):
 
 @pytest.mark.parametrize("skips", [False, True])
 @pytest.mark.parametrize("shape", [(16, 16), (21, 35), (70, 50)])
-def test_a_stylized_image_keeps_its_size(shape, skips):
-    stylizer, images = untrained(skips), torch.randint(256, (2, 3, *shape), dtype=torch.uint8)
+@pytest.mark.parametrize("depth", [2, 3, 4])
+def test_a_stylized_image_keeps_its_size(shape, skips, depth):
+    stylizer = untrained(skips, depth)
+    assert stylizer.encoder.widths[-1] == 32 * 2**depth
+    images = torch.randint(256, (2, 3, *shape), dtype=torch.uint8)
     styles = stylizer.encoder(images)
     assert stylizer(images, styles.flip(0)).shape == images.shape
     torch.testing.assert_close(stylizer(images, styles), stylizer(images, styles.flip(0), alpha=0))

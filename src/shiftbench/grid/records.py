@@ -79,7 +79,9 @@ class Record:
         """The run's model before it adapted, as a record of its own, if that was scored."""
         own = self.metrics.items()
         metrics = {k.removeprefix(_UNADAPTED): v for k, v in own if k.startswith(_UNADAPTED)}
-        return replace(self, method=method, metrics=metrics, minutes=0) if metrics else None
+        rule = "last" if self.rule == "last" else "source-val"  # As a source model is chosen.
+        before = replace(self, method=method, metrics=metrics, rule=rule, minutes=0)
+        return before if metrics else None
 
 
 def _kept_candidate(run: Run) -> dict[str, float]:

@@ -6,6 +6,8 @@ from shiftbench_adain_dg.config import AdaINDGConfig
 from shiftbench_style.config import DEMO_STYLE, PAPER_STYLE
 
 _PAPER, _DEMO = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
+_SHALLOW_STYLE = {"style_depth": 3, "style_width": 32, "style_skips": False, "style_size": 112}
+_PAPER_STYLIZING = {"style_length": 2 / 3, "p": 0.9, "settle": False}
 _DROPPING = {"schedule": "step", "drop_at": 0.8, "weight_decay": 5e-4}
 
 plugin = Plugin(
@@ -18,8 +20,13 @@ plugin = Plugin(
     stages="shiftbench_adain_dg.stages:build",
     baseline="erm",
     presets={
-        "fast": CLASSIFIER_PRESETS["fast"],
-        "paper": {**_PAPER, "method": {**_PAPER["method"], **PAPER_STYLE, "style_length": 2 / 3}},
+        "fast": {**CLASSIFIER_PRESETS["fast"], "image_size": 112, "method": _SHALLOW_STYLE},
+        "paper": {**_PAPER, "method": _PAPER["method"] | PAPER_STYLE | _PAPER_STYLIZING},
+        **{
+            f"{preset}:{variant}": {"method": {"p": 0}}
+            for preset in ("fast", "paper")
+            for variant in ("mixup", "feature-mixup")
+        },
         "paper:dg-mmld": {
             "batch_size": 128,
             "method": {

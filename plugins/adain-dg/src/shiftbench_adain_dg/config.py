@@ -7,8 +7,6 @@ from pydantic import Field, model_validator
 from shiftbench.recipes import ClassifierConfig
 from shiftbench_style.config import StyleConfig
 
-_USUAL_P = 0.9
-
 
 class AdaINDGConfig(StyleConfig, ClassifierConfig):
     """With `p` 0, the baseline is `erm`."""
@@ -16,10 +14,11 @@ class AdaINDGConfig(StyleConfig, ClassifierConfig):
     variant: Literal[
         "baseline", "rotation", "mixup", "feature-mixup", "dg-mmld", "epi-fcr", "ddaig"
     ] = Field("baseline", description="What is added to the baseline.")
-    p: float | None = Field(
-        None, ge=0, le=1, description="Chance that an image is restyled (default: 0.9; Mixup: 0)."
-    )
+    p: float = Field(0.5, ge=0, le=1, description="Chance that an image is restyled.")
     alpha: float = Field(1, ge=0, le=1, description="Strength of the stylization.")
+    settle: bool = Field(
+        True, description="In the end, give batch norm the statistics of unstylized source images."
+    )
     epochs: int | None = Field(None, ge=1, description="Train this long, in place of --steps.")
     rotation_weight: float = Field(0.5, ge=0, description="Weight of the rotation loss.")
     mixup: float = Field(0.4, ge=0, description="Both parameters of Mixup's Beta distribution.")
@@ -27,13 +26,6 @@ class AdaINDGConfig(StyleConfig, ClassifierConfig):
     clusterings: int = Field(4, ge=1, description="Times that DG-MMLD finds them.")
     perturbation: float = Field(0.3, ge=0, description="Strength of DDAIG's perturbation.")
     perturber_width: int = Field(16, ge=1, description="Channels of DDAIG's perturber.")
-
-    @property
-    def share_stylized(self) -> float:
-        """`p`, or the variant's default."""
-        if self.p is None:
-            return 0 if self.variant.endswith("mixup") else _USUAL_P
-        return self.p
 
     @model_validator(mode="after")
     def _mixup_is_never_stylized(self) -> Self:

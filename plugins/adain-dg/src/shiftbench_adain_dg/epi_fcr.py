@@ -1,7 +1,7 @@
 """Epi-FCR: each half of the network learns to work with a badly matched other (Li et al., 2019)."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -31,33 +31,37 @@ class EpiFCR(Baseline):
         yield from self.encoder.parameters()
         yield from self.encoders.parameters()
 
-    def _specialists_loss(self, batch: Batch) -> Tensor:
-        images, terms = self.augment(batch.images), []
-        for domain, (encoder, head) in enumerate(zip(self.encoders, self.heads, strict=True)):
-            own = batch.domains == domain
-            terms.append(F.cross_entropy(head(encoder(images[own])), batch.labels[own]))
+    def _specialists_loss(self, batches: Sequence[Batch]) -> Tensor:
+        terms = [
+            F.cross_entropy(head(encoder(self.augment(own.images))), own.labels)
+            for encoder, head, own in zip(self.encoders, self.heads, batches, strict=True)
+        ]
         return torch.stack(terms).sum()
 
-    def losses(self, batch: tuple[Batch, Batch]) -> dict[str, Tensor]:
-        fresh, domains = batch[1], len(self.heads)
-        images, labels = self.augment(fresh.images), fresh.labels
+    def losses(self, batch: Sequence[Batch]) -> dict[str, Tensor]:
+        """Takes a batch of each domain for the specialists, then a fresh one of each."""
+        domains = len(self.heads)
+        images = self.augment(torch.cat([fresh.images for fresh in batch[domains:]]))
+        labels = torch.cat([fresh.labels for fresh in batch[domains:]])
         features = self.encoder(self.stylize(images))
-        # The batch is balanced, so a sum over the domains is their number times the mean.
+        # The batches are equal in size, so a sum over the domains is their number times the mean.
         terms = {
-            "specialists": self._specialists_loss(batch[0]),
+            "specialists": self._specialists_loss(batch[:domains]),
             "class": domains * self.class_loss(self.head(features), labels),
         }
         if self.global_step < _WARM_UP * self.total_steps:
             return terms
         random = F.cross_entropy(self.random_head(features), labels)
         shown, stranger = torch.randperm(domains)[:2].tolist()
-        own = fresh.domains == shown
-        plain = self.encoder(images[own]) if self.method.share_stylized else features[own]
+        images, labels, features = (
+            part.chunk(domains)[shown] for part in (images, labels, features)
+        )
+        plain = self.encoder(images) if self.method.p else features
         with torch.no_grad():
-            strange = self.encoders[stranger](images[own])
+            strange = self.encoders[stranger](images)
         by_stranger = with_fixed_weights(self.heads[stranger], plain)
         return terms | {
             "random": _RANDOM_WEIGHT * domains * random,
-            "feature": _FEATURE_WEIGHT * F.cross_entropy(by_stranger, labels[own]),
-            "classifier": _CLASSIFIER_WEIGHT * F.cross_entropy(self.head(strange), labels[own]),
+            "feature": _FEATURE_WEIGHT * F.cross_entropy(by_stranger, labels),
+            "classifier": _CLASSIFIER_WEIGHT * F.cross_entropy(self.head(strange), labels),
         }

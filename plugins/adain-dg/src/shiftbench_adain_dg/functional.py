@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shiftbench.nn import beside
-from shiftbench_style.functional import style_of
+from shiftbench_style.functional import adain, statistics
 from shiftbench_style.networks import Stylizer
 
 
@@ -15,20 +15,15 @@ from shiftbench_style.networks import Stylizer
 def restyle(stylizer: Stylizer, images: Tensor, p: float, alpha: float) -> Tensor:
     """Each image (N, 3, S, S) in 0..1, with probability `p`, in the style of another of them.
 
-    An image is encoded once at most, for content and style alike, and decoded only if chosen.
+    The chosen images pass their styles round, so each is encoded once, and no other at all.
     """
-    count = len(images)
-    chosen = (torch.rand(count) < p).nonzero().flatten()
-    if count < 2 or not len(chosen):
+    count = int((torch.rand(len(images)) < p).sum())
+    if len(images) < 2 or not count:
         return images
-    partners = (chosen + torch.randint(1, count, chosen.shape)) % count
-    needed, (content, style) = torch.stack([chosen, partners]).unique(return_inverse=True)
-    chosen, needed, content, style = (beside(i, images) for i in (chosen, needed, content, style))
-    maps = stylizer.encoder.encode(images[needed])
-    restyled = images.clone()
-    mixed = stylizer.transfer([layer[content] for layer in maps], style_of(maps)[style], alpha)
-    restyled[chosen] = stylizer.decode(mixed, images.shape[2:])
-    return restyled
+    chosen = beside(torch.randperm(len(images))[: max(count, 2)], images)
+    maps = stylizer.decoded(stylizer.encoder.encode(images[chosen]))
+    mixed = [adain(layer, statistics(layer).roll(1, 0), alpha)[:count] for layer in maps]
+    return images.index_put((chosen[:count],), stylizer.decode(mixed, images.shape[2:]))
 
 
 def mixed_cross_entropy(

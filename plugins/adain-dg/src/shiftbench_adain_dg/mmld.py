@@ -71,6 +71,7 @@ class MMLD(Baseline):
         return step * self.method.clusterings // self.total_steps
 
     def after_step(self) -> None:
+        super().after_step()
         step = self.global_step
         if step < self.total_steps and self._period(step) > self._period(step - 1):
             self._cluster()

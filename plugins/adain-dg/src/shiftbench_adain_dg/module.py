@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from shiftbench.adaptation import take_statistics
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import Batch
+from shiftbench.data import BalancedSampler, Batch, ImageSet
 from shiftbench.nn import beside
 from shiftbench.stages import StageContext
 from shiftbench.tasks import ClassifierModule
@@ -17,6 +18,7 @@ from shiftbench_adain_dg.functional import mixed_cross_entropy, restyle
 from shiftbench_style.stage import show_examples, trained_stylizer
 
 _TURNS = 4
+_IMAGES_TO_SETTLE_ON = 512
 
 
 class Baseline(ClassifierModule):
@@ -30,13 +32,23 @@ class Baseline(ClassifierModule):
         super().__init__(blueprint)
         self.method: AdaINDGConfig = blueprint.method
         self.stylize: Callable[[Tensor], Tensor] = lambda images: images
+        self._unstylized: ImageSet | None = None
 
     def prepare(self, context: StageContext) -> None:
         """Add what only training needs, once the weights of any `--init` run are in place."""
-        if p := self.method.share_stylized:
+        if p := self.method.p:
             stylizer = trained_stylizer(context)
             self.stylize = lambda images: restyle(stylizer, images, p, self.method.alpha)
             show_examples(context, stylizer, context.source)
+            if self.method.settle and not self.method.freeze_bn:
+                sampler = BalancedSampler(
+                    context.source.domains, _IMAGES_TO_SETTLE_ON, context.seed
+                )
+                self._unstylized = context.source.subset(sampler(0))
+
+    def after_step(self) -> None:
+        if self._unstylized and self.global_step == self.total_steps:
+            take_statistics(self, self._unstylized)
 
     def view(self, images: Tensor) -> Tensor:
         return self.stylize(self.augment(images))

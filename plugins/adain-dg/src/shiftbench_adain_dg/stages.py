@@ -1,10 +1,11 @@
 """The style model, the variant's training, and the plain classifier that remains."""
 
+import math
 from pkgutil import resolve_name
 
 from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, ShiftDataModule, StreamDataModule
+from shiftbench.data import BalancedSampler, ShiftDataModule, StreamDataModule, grouped, shareable
 from shiftbench.stages import Compute, Fit, Stage, StageContext
 from shiftbench.tasks import ClassificationDataModule, ClassifierModule
 from shiftbench_adain_dg.module import Baseline
@@ -36,10 +37,13 @@ def _batches(context: StageContext) -> ShiftDataModule:
         return ClassificationDataModule(context, balance="nothing")
     if variant != "epi-fcr":
         return ClassificationDataModule(context)
-    size, least = context.blueprint.config.batch_size, len(source.domain_names) * context.world.size
-    if size < least:
-        raise InputError(f"epi-fcr needs every domain on every device: --batch-size {least}.")
-    streams = ((source, BalancedSampler(source.domains, size, context.seed + n)) for n in (0, 1))
+    domains = [source.subset(members.tolist()) for members in grouped(source.domains)]
+    share = math.ceil(context.blueprint.config.batch_size / len(domains))
+    size = shareable(share, 1, context.world.size)
+    streams = (
+        (images, BalancedSampler(images.domains, size, context.seed + place))
+        for place, images in enumerate(2 * domains)
+    )
     return StreamDataModule(*streams, validation=context.validation)
 
 
@@ -49,7 +53,7 @@ def build(blueprint: Blueprint) -> list[Stage]:
     if method.variant in _NEED_DOMAINS and len(blueprint.domains) < 2:
         raise InputError(f"--method.variant {method.variant} needs two source domains at least.")
     return [
-        *(style_stages(blueprint) if method.share_stylized else ()),
+        *(style_stages(blueprint) if method.p else ()),
         Fit(
             name="train",
             module=_learner,

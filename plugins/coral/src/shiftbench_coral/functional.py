@@ -10,7 +10,8 @@ _RIDGE = 1e-5
 
 def covariance(rows: Tensor) -> Tensor:
     """The unbiased covariance (D, D) of rows (N, D), in float64."""
-    return torch.atleast_2d(rows.double().T.cov())
+    centred = rows.double() - rows.double().mean(0)  # torch.cov would wait for a GPU.
+    return centred.T @ centred / (len(rows) - 1)
 
 
 def alignment(source: Tensor, target: Tensor, ridge: float) -> Tensor:

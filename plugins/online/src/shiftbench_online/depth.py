@@ -55,11 +55,11 @@ class Adapter:
         left, right = from_both_sides(to_float(views))
         disparities = self.network(left, right)
         gradient = self.gradient(loss := photometric_loss(left, right, disparities))
-        if gradient.isfinite().all():
-            weights = list(self.network.parameters())
-            changes = self.optimizer.change(gradient).split([part.numel() for part in weights])
-            for part, change in zip(weights, changes, strict=True):
-                part.detach().add_(change.view(part.shape))
+        gradient = gradient.where(gradient.isfinite().all(), 0)
+        weights = list(self.network.parameters())
+        changes = self.optimizer.change(gradient).split([part.numel() for part in weights])
+        for part, change in zip(weights, changes, strict=True):
+            part.detach().add_(change.view(part.shape))
         return disparities[0].detach(), loss.detach()
 
 

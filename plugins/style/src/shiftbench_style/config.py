@@ -19,6 +19,7 @@ class StyleConfig(MethodConfig):
     style_encoder: str = Field(
         "vgg16.tv_in1k", description="A timm VGG or ResNet, its folder, or 'backbone'."
     )
+    style_depth: int = Field(4, ge=2, le=4, description="The encoder ends at this block: relu4_1.")
     style_width: int = Field(16, ge=4, description="Channels of the decoder's last layers.")
     style_skips: bool = Field(
         True, description="Restyle and decode the pixels and earlier maps too."
@@ -33,6 +34,7 @@ class StyleConfig(MethodConfig):
 
 PAPER_STYLE: dict[str, Any] = {
     "style_encoder": "vgg19.tv_in1k",
+    "style_depth": 4,
     "style_width": 64,
     "style_skips": False,
     "style_size": 224,

@@ -30,7 +30,7 @@ def _blocks(net: Any) -> list[nn.Module]:
 
 
 class StyleEncoder(nn.Module):
-    """A frozen VGG through relu4_1, or a ResNet through its second stage.
+    """A frozen VGG through relu`depth`_1, or a ResNet as far as the same stride.
 
     `forward` gives the style (N, 2, C) of images, which `StageContext.embed` can cache.
     """
@@ -38,14 +38,16 @@ class StyleEncoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: BackboneSpec, size: int, dtype: torch.dtype, pretrained: bool):
+    def __init__(
+        self, spec: BackboneSpec, size: int, dtype: torch.dtype, pretrained: bool, depth: int = 4
+    ) -> None:
         super().__init__()
-        self.size, self.compute_dtype = size, dtype
-        if pretrained:
-            self.blocks = nn.ModuleList(_blocks(spec.create(size, True)))
-        else:
-            with torch.device("meta"):  # Most of a VGG is its classifier, which is not needed.
-                self.blocks = nn.ModuleList(_blocks(spec.create(size, False)))
+        self.size, self.compute_dtype, self.depth = size, dtype, depth
+        # Most of a VGG is its classifier, which is not needed.
+        with torch.device("cpu" if pretrained else "meta"):
+            blocks = _blocks(spec.create(size, pretrained))
+        self.blocks = nn.ModuleList(blocks[: len(blocks) + depth - 1 - _POOLINGS])
+        if not pretrained:
             self.blocks.to_empty(device="cpu")
         layers = ([m for m in b.modules() if isinstance(m, nn.Conv2d)] for b in self.blocks)
         self.widths = [3, *(convolutions[-1].out_channels for convolutions in layers)]
@@ -94,11 +96,13 @@ class Decoder(nn.Module):
     Args:
         inputs: The channels of the maps that it reads, coarsest first. Each but the first is a
             skip connection, which enters at its own resolution.
+        depth: The block of VGG that it starts from.
     """
 
-    def __init__(self, inputs: Sequence[int], width: int) -> None:
+    def __init__(self, inputs: Sequence[int], width: int, depth: int = 4) -> None:
         super().__init__()
         plan = [[4 * width], [4 * width] * 3 + [2 * width], [2 * width, width], [width]]
+        plan = [plan[-depth][-1:], *plan[1 - depth :]]
         self.levels, self.skips, channels = nn.ModuleList(), nn.ModuleList(), inputs[0]
         for place, level in enumerate(plan):
             if 0 < place < len(inputs):
@@ -132,12 +136,17 @@ class Stylizer(nn.Module):
     def __init__(self, encoder: StyleEncoder, width: int, skips: bool) -> None:
         super().__init__()
         self.encoder, self.skips = encoder, skips
-        self.decoder = Decoder(encoder.widths[:0:-1] if skips else encoder.widths[-1:], width)
+        inputs = encoder.widths[:0:-1] if skips else encoder.widths[-1:]
+        self.decoder = Decoder(inputs, width, encoder.depth)
+
+    def decoded(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Those of the encoder's maps that `decode` takes."""
+        return maps if self.skips else maps[-1:]
 
     def transfer(self, maps: Sequence[Tensor], style: Tensor, alpha: float = 1) -> list[Tensor]:
-        """Those of the encoder's maps that are decoded, in a `style` (N, 2, C)."""
-        pairs = list(zip(maps, style.split(self.encoder.widths, 2), strict=True))
-        return [adain(*pair, alpha) for pair in (pairs if self.skips else pairs[-1:])]
+        """The `decoded` maps, in a `style` (N, 2, C)."""
+        styles = self.decoded(style.split(self.encoder.widths, 2))
+        return [adain(*pair, alpha) for pair in zip(self.decoded(maps), styles, strict=True)]
 
     def decode(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         """Images of this height and width: about 0..1, and not clamped."""

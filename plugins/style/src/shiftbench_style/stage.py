@@ -20,18 +20,18 @@ from shiftbench_style.networks import StyleEncoder, Stylizer
 
 STAGE = "style"
 _SHOWN = 8
+_SHAPING = ("style_encoder", "style_depth", "style_width", "style_skips")
 _PIXEL_WEIGHT = 100  # VGG's statistics alone let the colours drift.
 
 
-def _architecture(method: StyleConfig) -> tuple[str, int, bool]:
-    """The encoder and the decoder's shape, which a reused model brings with it."""
+def _architecture(method: StyleConfig) -> StyleConfig:
+    """The options that shape the networks, which a reused model brings with it."""
     if not method.style_from:
-        return method.style_encoder, method.style_width, method.style_skips
+        return method
     record = Run(method.style_from).record
     if STAGE not in record["stages"]:
         raise InputError(f"--method.style-from {method.style_from} trained no style model.")
-    options = record["config"]["method"]
-    return options["style_encoder"], options["style_width"], options["style_skips"]
+    return method.model_copy(update={name: record["config"]["method"][name] for name in _SHAPING})
 
 
 class StyleModule(TrainingModule):
@@ -40,12 +40,13 @@ class StyleModule(TrainingModule):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.method: StyleConfig = blueprint.method
-        name, width, skips = _architecture(self.method)
-        spec = blueprint.backbone
-        if name != OWN_BACKBONE:
-            spec = BackboneSpec.of(name, "--method.style-encoder")
-        encoder = StyleEncoder(spec, self.method.style_size, blueprint.dtype, blueprint.pretrained)
-        self.stylizer = Stylizer(encoder, width, skips)
+        shape, spec = _architecture(self.method), blueprint.backbone
+        if shape.style_encoder != OWN_BACKBONE:
+            spec = BackboneSpec.of(shape.style_encoder, "--method.style-encoder")
+        encoder = StyleEncoder(
+            spec, shape.style_size, blueprint.dtype, blueprint.pretrained, shape.style_depth
+        )
+        self.stylizer = Stylizer(encoder, shape.style_width, shape.style_skips)
 
     def _crops(self, batch: Batch) -> Tensor:
         images = self.stylizer.encoder.reduce(batch.images)
