@@ -42,7 +42,17 @@ def check(session: nox.Session) -> None:
     session.run("mypy", *SOURCES)
     session.run("mkdocs", "build", "--strict")
     threads = {"OMP_NUM_THREADS": "1"}
-    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs, env=threads)
+    session.run(
+        "pytest",
+        "-n",
+        "auto",
+        "--maxprocesses",
+        "4",
+        "--dist",
+        "worksteal",
+        *session.posargs,
+        env=threads,
+    )
 
 
 def _project(plugin: str) -> dict:

@@ -49,7 +49,7 @@ class Part(NamedTuple):
     labels: Tensor
     domains: Tensor
 
-    def where(self, chosen: Tensor) -> "Part":
+    def where(self, chosen: Tensor) -> Part:
         return Part(*(column[chosen] for column in self))
 
 

@@ -17,6 +17,7 @@ from torchvision.datasets import ImageFolder
 import shiftbench
 from shiftbench import InputError, Interrupted, TrainingError
 from shiftbench.data import BalancedSampler
+from shiftbench.data.datamodule import batch_loader
 from shiftbench.engine.world import World
 
 PLAIN = {"method.plain": True, "method.coupled": True, "steps": 1}
@@ -116,6 +117,14 @@ def test_batch_norm_is_synchronised_on_gpus(tiny):
     one, two = (weights(shiftbench.fit("erm", **options, devices=n)) for n in (1, 2))
     name = "encoder.net.bn1.running_var"
     torch.testing.assert_close(two[name], one[name], rtol=0.02, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory", "ignore:.*fork")
+def test_a_gpus_loader_workers_need_nothing_pickled():
+    loader = batch_loader(lambda step: (step, os.getpid()), range(64), torch.device("cuda"))
+    steps, processes = zip(*loader, strict=True)
+    assert steps == tuple(range(64))
+    assert os.getpid() not in processes
 
 
 @given(st.integers(0, 70), st.integers(1, 9), st.integers(1, 5))

@@ -20,9 +20,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
       - name: Install LaTeX, to compile the tables
         if: matrix.session == 'check'
         run: sudo apt-get update && sudo apt-get install -y --no-install-recommends texlive-latex-recommended
-      - run: pipx run nox -s ${{ matrix.session }}
+      - run: pip install nox && nox -s ${{ matrix.session }}

@@ -23,7 +23,7 @@ def _limit() -> int:
     text = os.environ.get("SHIFTBENCH_CACHE_GB", str(DEFAULT_GIGABYTES))
     try:
         return int(float(text) * 1e9)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError(f"SHIFTBENCH_CACHE_GB must be a number, not {text!r}.") from None
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -18,15 +18,15 @@ from shiftbench.starts import open_start
 DEMO_BACKBONE = "demo"
 DATASET_NAME = re.compile(r"<(source|target) \d+>")
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
 
 def flag(name: str) -> str:
     """The command-line spelling of an option."""
     return "--" + name.replace("_", "-")
 
 
-def validate(model: type[OptionsT], values: Mapping[str, Any], prefix: str = "") -> OptionsT:
+def validate[OptionsT: Options](
+    model: type[OptionsT], values: Mapping[str, Any], prefix: str = ""
+) -> OptionsT:
     """Build options, with one line for each mistake, in the user's terms."""
     try:
         return model.model_validate(values)

@@ -30,7 +30,7 @@ class Run:
         metrics: The content of `metrics.json`.
     """
 
-    def __init__(self, path: "str | os.PathLike[str] | Run") -> None:
+    def __init__(self, path: str | os.PathLike[str] | Run) -> None:
         self.path: Path = Path(path)
         if not (self.path / RECORD).is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.")

@@ -4,8 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_run, resumed, weights, write_domain
+from PIL import Image
 from torch import nn
-from torchvision.io import decode_image
+from torchvision.transforms.functional import pil_to_tensor
 
 import shiftbench
 from shiftbench import InputError
@@ -110,7 +111,9 @@ def test_batch_norm_ends_with_the_statistics_of_unstylized_images(options):
         "running_var",
         "num_batches_tracked",
     }
-    images = torch.stack([decode_image(path) for path in Path().glob("d[au]*/*/*.png")])
+    images = torch.stack(
+        [pil_to_tensor(Image.open(path)) for path in Path().glob("d[au]*/*/*.png")]
+    )
     pixels = 2 * F.interpolate(images / 255, 32, mode="bilinear") - 1
     first = F.conv2d(pixels, settled["encoder.net.conv1.0.weight"], stride=2, padding=1)
     found = settled["encoder.net.conv1.1.running_var"]

@@ -111,7 +111,6 @@ def test_each_variant_trains_other_weights(go_on):
     variants = ["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"]
     runs = [go_on(rotate="image"), go_on(variant="meta-oshot", meta_steps=0)]
     runs += [go_on(variant="full-oshot", both_views=True)]
-    runs += [go_on(variant="full-oshot", one_turn=True)]
     runs += [go_on(variant=name) for name in variants]
     name = "detector.laterals.0.weight"
     assert len({weights(run)[name].double().sum().item() for run in runs}) == len(runs)

@@ -1,5 +1,6 @@
 """The DataModules that feed a training stage."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,12 +35,15 @@ def batch_loader(
     on_gpu = device.type == "cuda"
     # The threads are this process's share of the cores. Few batches do not repay a fork.
     workers = min(max(1, torch.get_num_threads() // 2), len(requests) // _BATCHES_A_WORKER)
+    workers = min(workers, _MAX_WORKERS) if on_gpu and hasattr(os, "fork") else 0
     return DataLoader(
         _Batches(load),
         batch_size=None,
         sampler=requests,
         collate_fn=_unchanged,
-        num_workers=min(workers, _MAX_WORKERS) if on_gpu else 0,
+        num_workers=workers,
+        # Python's default would pickle the whole trainer, and run the user's script again.
+        multiprocessing_context="fork" if workers else None,
         pin_memory=on_gpu,
         generator=torch.Generator(),
     )

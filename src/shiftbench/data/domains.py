@@ -31,7 +31,7 @@ class Domains:
     """
 
     def __init__(
-        self, task: "Task", options: DataOptions, datasets: Mapping[str, Any], reading: Reading
+        self, task: Task, options: DataOptions, datasets: Mapping[str, Any], reading: Reading
     ) -> None:
         self._task, self._datasets = task, datasets
         self.benchmark: Benchmark | None = None
@@ -131,7 +131,7 @@ class Domains:
         return {name: partial(members, name) for name in names}
 
 
-def read_domains(task: "Task", data: str | Path) -> dict[str, list[Sample]]:
+def read_domains(task: Task, data: str | Path) -> dict[str, list[Sample]]:
     """The samples of each domain in a folder of domains, or in a manifest."""
     domains = Domains(task, DataOptions(data=str(data)), {}, Reading())
     return {name: domains.read([name], Reading()) for name in domains.names}

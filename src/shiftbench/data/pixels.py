@@ -136,7 +136,7 @@ class PixelStore:
             with open(self._entry(key), "rb", buffering=0) as file:
                 header = _Header(*_HEADER.unpack(file.read(_HEADER.size)))
                 length = os.fstat(file.fileno()).st_size
-        except (OSError, struct.error):
+        except OSError, struct.error:
             return key, None
         if length != _HEADER.size + header.width * header.height * 3:
             return key, None

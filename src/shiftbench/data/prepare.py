@@ -87,7 +87,7 @@ def _respell(samples: Sequence[Sample], classes: Sequence[str]) -> list[Sample]:
     return list(map(respell, samples))
 
 
-def _trainable(samples: Sequence[Sample], task: "Task", notes: list[str]) -> list[Sample]:
+def _trainable(samples: Sequence[Sample], task: Task, notes: list[str]) -> list[Sample]:
     """The labelled images of each source domain, less a declared test split."""
     kept = []
     for domain, members in splits.by_domain(samples).items():
@@ -216,7 +216,7 @@ def _settle_auxiliary(data: ShiftData, found: Sequence[Sample]) -> None:
 
 def prepare_fit(
     config: RunConfig,
-    task: "Task",
+    task: Task,
     datasets: Mapping[str, Any],
     inherited: Sequence[str] | None,
     auxiliary: Sequence[str] | None = None,
@@ -290,7 +290,7 @@ def prepare_fit(
 def prepare_target(
     options: EvaluateOptions,
     trained: RunConfig,
-    task: "Task",
+    task: Task,
     datasets: Mapping[str, Any],
     classes: Sequence[str],
     source_classes: Sequence[str] | None,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -18,10 +17,6 @@ from shiftbench.nn.weights import place, read_weights, snapshot
 from shiftbench.tasks.module import ShiftModule, load_weights
 
 INIT = "--init"
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
-ModelT = TypeVar("ModelT", bound=ShiftModule)
-T = TypeVar("T")
 
 
 @dataclass
@@ -50,7 +45,7 @@ class StageContext:
     figures: dict[str, float] = field(default_factory=dict)
     pictures: dict[str, Sequence[Tensor]] = field(default_factory=dict)
 
-    def _allowed(self, value: T | None, what: str) -> T:
+    def _allowed[T](self, value: T | None, what: str) -> T:
         if value is None:
             raise SettingError(
                 f"The plugin '{self.blueprint.config.plugin}' asked for {what}, which its setting "
@@ -86,7 +81,9 @@ class StageContext:
         """The mean of the `--metadata` columns in each target domain."""
         return self._allowed(self._target_metadata, "the target's metadata")
 
-    def create(self, model: Callable[[Blueprint], ModuleT], *, whole: bool = False) -> ModuleT:
+    def create[ModuleT: nn.Module](
+        self, model: Callable[[Blueprint], ModuleT], *, whole: bool = False
+    ) -> ModuleT:
         """A new module, with pretrained backbones, or with the weights of the `--init` model.
 
         With `whole`, that model must have every parameter.
@@ -97,7 +94,7 @@ class StageContext:
         start_from(start, module, self.blueprint, whole=whole)
         return place(module, self.world.device)
 
-    def restore(
+    def restore[ModuleT: nn.Module](
         self, stage: str, model: Callable[[Blueprint], ModuleT], run: str | None = None
     ) -> ModuleT:
         """The module that an earlier stage saved, or that a stage of another `run` kept.
@@ -116,7 +113,7 @@ class StageContext:
             return start_weights(start, self.blueprint)
         return read_weights(self._artifacts[stage])
 
-    def choose(self, candidates: Iterable[tuple[str, ModelT]]) -> ModelT:
+    def choose[ModelT: ShiftModule](self, candidates: Iterable[tuple[str, ModelT]]) -> ModelT:
         """The named model that `--select` prefers, or the last. Every rank must call.
 
         Give the source model first, as `UNADAPTED`. One module may come again with other weights.

@@ -38,7 +38,7 @@ class _FeatureCache:
         for path in sorted(self._folder.glob("*.safetensors")):
             try:
                 found |= self._find_in(path, keys)
-            except (safetensors.SafetensorError, OSError):
+            except safetensors.SafetensorError, OSError:
                 continue  # Evicted or cut short; its images are embedded again.
         return found
 

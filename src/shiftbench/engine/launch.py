@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import cloudpickle
 import torch
@@ -28,15 +28,13 @@ from shiftbench.engine.world import Placement, RankLost, World, joined
 from shiftbench.errors import Interrupted, ShiftbenchError, TrainingError
 from shiftbench.importing import exit_quickly
 
-T = TypeVar("T")
-
 _POLL_SECONDS = 0.05
 _SECONDS_AFTER_FAILURE = 2
 _SECONDS_TO_SAVE = 120
 _RANK_PROGRAM = f"import shiftbench; shiftbench.importing.import_quickly({__name__!r}).be_a_rank()"
 
 
-def on_every_rank(work: Callable[[World], T], options: RuntimeOptions, world: World) -> T:
+def on_every_rank[T](work: Callable[[World], T], options: RuntimeOptions, world: World) -> T:
     """Run `work` on each device. Returns the first rank's result; under a launcher, this rank's."""
     if world.size > 1 or options.devices == 1:
         return work(world)

@@ -60,7 +60,7 @@ class Selector:
         candidates: Those judged so far.
     """
 
-    def __init__(self, job: "Job", world: World, rule: str) -> None:
+    def __init__(self, job: Job, world: World, rule: str) -> None:
         self._job, self._world, self.rule = job, world, rule
         self.validation: ImageSet | None = None
         self.candidates: list[Candidate] = []

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -16,8 +16,6 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from shiftbench.config import RuntimeOptions
 from shiftbench.engine.hardware import device_type, keep_freed_memory
 from shiftbench.errors import InputError, TrainingError
-
-T = TypeVar("T")
 
 # A dead rank is noticed at once, by its closed sockets. This bounds waiting for a busy one.
 _PATIENCE = timedelta(hours=12)
@@ -49,14 +47,14 @@ class World:
         """Whether this is the rank that writes results and shows progress."""
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self.group)
         return values
 
-    def from_first(self, value: T) -> T:
+    def from_first[T](self, value: T) -> T:
         """The first rank's value. No rank returns before all have called."""
         return self.gather(value if self.is_first else None)[0]  # type: ignore[return-value]
 

@@ -29,7 +29,7 @@ def plain(rows: Rows) -> str:
     """Columns padded with spaces."""
     cells = [list(map(_one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
 
 
 def markdown_text(text: str) -> str:

@@ -91,7 +91,7 @@ def hire(bench: BenchOptions, config: RunConfig, logs: Path) -> Sequence[Worker 
 
 def run_all(
     orders: Mapping[Path, Order], workers: Sequence[Worker | Submitter]
-) -> Generator[tuple[Path, str | None], None, None]:
+) -> Generator[tuple[Path, str | None]]:
     """Each order's key as it ends, and why it failed, if it did. Leaving early stops the rest."""
     idle: queue.Queue[Worker | Submitter] = queue.Queue()
     for worker in workers:

@@ -26,7 +26,7 @@ def _values(name: str, given: Any) -> Any:
             return stats.uniform(low, high - low)
         if 0 < low < high and kind.replace("_", "-") == "log-uniform":
             return stats.loguniform(low, high)
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         pass
     raise InputError(
         f"--search {name} needs a list of values, {{uniform: [LOW, HIGH]}} or "

@@ -5,14 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from shiftbench.grid.records import Record
 from shiftbench.metrics.validators import has_collapsed
 
 CONFIDENCE = 0.95
-
-K = TypeVar("K")
 
 Key = tuple[str, int]
 """A target and a seed."""
@@ -113,7 +111,7 @@ class Summary:
         return any("oracle" in record.labels_spent for record in self.records)
 
 
-def _grouped(records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
+def _grouped[K](records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
     groups = defaultdict(list)
     for record in records:
         groups[key(record)].append(record)

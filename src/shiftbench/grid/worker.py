@@ -93,7 +93,7 @@ class Worker:
             self._process = None
 
 
-def _listen(orders: "queue.Queue[Order]") -> NoReturn:
+def _listen(orders: queue.Queue[Order]) -> NoReturn:
     """The pipe closes however the bench ends, `kill -9` included."""
     # Unbuffered, since a loader's forked worker would inherit a buffer's held lock.
     for line in open(os.dup(sys.stdin.fileno()), "rb", buffering=0):  # noqa: SIM115

@@ -11,7 +11,7 @@ UNKNOWN_INDEX = -1
 def class_accuracies(truth: ArrayLike, predicted: ArrayLike) -> dict[int, float]:
     """The recall of each class that occurs in `truth`."""
     classes, places, counts = np.unique(truth, return_inverse=True, return_counts=True)
-    hits = np.bincount(places, np.equal(truth, predicted), len(classes))
+    hits = np.bincount(places, np.asarray(truth) == np.asarray(predicted), len(classes))
     return dict(zip(classes.tolist(), (hits / counts).tolist(), strict=True))
 
 

@@ -73,7 +73,7 @@ class Detector(nn.Module):
     The backbone's batch norm is frozen. Boxes and scores are float32. Labels count from 0.
     """
 
-    def __init__(self, blueprint: "Blueprint") -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         config, size = blueprint.method, blueprint.config.image_size
         self.backbone = blueprint.feature_maps()

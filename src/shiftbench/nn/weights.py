@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -13,8 +12,6 @@ from shiftbench.errors import InputError
 from shiftbench.files import write_bytes
 
 LAYOUT = torch.channels_last
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
@@ -47,7 +44,7 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
     return state.hexdigest()[:32]
 
 
-def place(module: ModuleT, device: torch.device) -> ModuleT:
+def place[ModuleT: nn.Module](module: ModuleT, device: torch.device) -> ModuleT:
     """Move a module to the device, with its convolutions channels last."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):

@@ -21,7 +21,7 @@ class Example(NamedTuple):
 
     image: Image.Image
     caption: str
-    before: "Example | None" = None
+    before: Example | None = None
 
 
 def thumbnail(data: ShiftData, sample: Sample) -> Image.Image:

@@ -39,9 +39,9 @@ def write_page(folder: Path, template: str, **values: Any) -> Path:
 def write_report(
     folder: Path,
     record: Mapping[str, Any],
-    job: "Job",
+    job: Job,
     views: Views,
-    results: "Results",
+    results: Results,
     curves: Sequence[Mapping[str, Any]] = (),
     pictures: Mapping[str, str] | None = None,
 ) -> Path:

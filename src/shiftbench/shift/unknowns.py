@@ -35,7 +35,7 @@ def _likeness(cosines: Tensor, best_of: int) -> Tensor:
     return (cosines / best.clamp(min=max(0.4 * best.median().item(), 1e-3))).amax(1)
 
 
-def _group_likeness(survey: "Survey", offset: Tensor | None = None) -> Tensor:
+def _group_likeness(survey: Survey, offset: Tensor | None = None) -> Tensor:
     """That of each image's community (M,). A known class has one that matches it best."""
     means = class_means(survey.target, survey.groups, int(survey.groups.max()) + 1)
     likeness = _likeness(survey.centred(means, offset) @ survey.directions.T, 1)
@@ -44,7 +44,7 @@ def _group_likeness(survey: "Survey", offset: Tensor | None = None) -> Tensor:
     return likeness.where(apart & (survey.groups.bincount() >= _LEAST_GROUP), 1)[survey.groups]
 
 
-def _strangeness(survey: "Survey") -> float:
+def _strangeness(survey: Survey) -> float:
     """How far the target's communities fall short of matching a class, at the kindest shift."""
     matched = (survey.target - survey.means[survey.refined_shares.argmax(1)]).mean(0)
     return min(
@@ -53,7 +53,7 @@ def _strangeness(survey: "Survey") -> float:
     )
 
 
-def familiarity(survey: "Survey") -> Tensor:
+def familiarity(survey: Survey) -> Tensor:
     """How much of each image's wider neighbourhood (M,) matches a class well."""
     own, source = survey.centred(survey.target), F.normalize(survey.source - survey.source.mean(0))
     members = (source[survey.labels == label] for label in range(survey.classes))
@@ -64,7 +64,7 @@ def familiarity(survey: "Survey") -> Tensor:
     return survey.graph.spread(matching.float()[:, None], 0.95, 60)[:, 0]
 
 
-def find(survey: "Survey", declared: Unknowns) -> Tensor:
+def find(survey: Survey, declared: Unknowns) -> Tensor:
     """Which target images (M,) seem to be of other classes."""
     # Few images make for odd communities, and for class means that miss the class.
     doubt = _SMALL_TARGET / len(survey.target) + _SMALL_CLASS * survey.classes / len(survey.source)

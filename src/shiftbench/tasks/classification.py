@@ -144,7 +144,7 @@ class ClassificationDataModule(StreamDataModule):
 
     def __init__(
         self,
-        context: "StageContext",
+        context: StageContext,
         *,
         balance: Literal["domain", "class", "nothing"] = "domain",
         with_target: bool = False,

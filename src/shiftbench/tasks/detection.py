@@ -94,7 +94,7 @@ class RCNNModule(DetectionModule):
 class DetectionDataModule(StreamDataModule):
     """Shuffled batches of the pooled source domains."""
 
-    def __init__(self, context: "StageContext") -> None:
+    def __init__(self, context: StageContext) -> None:
         source, size = context.source, context.blueprint.config.batch_size
         sampler = BalancedSampler(torch.zeros(len(source)), size, context.seed)
         super().__init__((source, sampler), validation=context.validation)
@@ -148,7 +148,7 @@ class DetectionTask(Task):
         ]
         metrics: dict[str, float] = {"n": len(objects)}
         for column in ("ap50", "ap50_area") if table else ():
-            metrics[f"m{column}"] = float(np.mean([row[column] for row in table]))  # type: ignore[arg-type]
+            metrics[f"m{column}"] = float(np.mean([row[column] for row in table]))
         others = sorted({name for sample in truth for name in sample.class_names} - set(classes))
         notes = [f"Target boxes of classes that the model lacks are not scored: {some(others)}."]
         return Scores(metrics, table, notes if others else [])

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from shiftbench.data import DetectionBatch
 from shiftbench.nn import jitter_colours, to_float
-from shiftbench_oshot.functional import every_turn, first_order_meta_loss
+from shiftbench_oshot.functional import first_order_meta_loss
 from shiftbench_oshot.module import OSHOTModule, whole
 
 _TWO_VIEWS = ("tran-baseline", "tran-oshot", "full-oshot")
@@ -35,14 +35,10 @@ class OSHOTLearner(OSHOTModule):
     def meta(self, batch: DetectionBatch) -> dict[str, Tensor]:
         """Detection after adapting, as on a test image, to the batch's own detections."""
         method, images = self.method, batch.images
-        turns = iter(every_turn(method.meta_steps))
 
         def rotation() -> Tensor:
-            with torch.set_grad_enabled(not method.one_turn):
-                upright = self.detector.encode(images)
+            upright = self.detector.encode(images)
             boxes = self.pseudo_boxes(images, upright)
-            if method.one_turn:
-                return method.rotation_weight * self.one_turn_loss(images, boxes, next(turns), 0)
             return method.rotation_weight * self.rotation_loss(images, boxes, upright, dropout=0)
 
         def detection() -> Tensor:

@@ -59,7 +59,8 @@ class Ensemble(TrainingModule):
         residual = residual_labels(self.labels[batch.indices], classes, members, each)
         logits = [member(self.view(batch.images)) for member in self.members]
         self._remember(batch.indices, torch.stack(logits).detach().mean(0))
-        return {"negative": torch.stack(list(map(negative_loss, logits, residual))).sum()}
+        each_member = list(map(negative_loss, logits, residual, strict=True))
+        return {"negative": torch.stack(each_member).sum()}
 
     def _remember(self, indices: Tensor, logits: Tensor) -> None:
         indices, logits = gather_with_gradients(indices), gather_with_gradients(logits)

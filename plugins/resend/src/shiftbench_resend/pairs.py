@@ -52,7 +52,7 @@ class PairSampler:
         random = np.random.default_rng([self._seed, 1, step])
         positions = step * self._batch_size + np.arange(self._batch_size)
         passes, offsets = np.divmod(positions, self.pass_length)
-        parts = [self._pairs(n, offsets[passes == n], random) for n in np.unique(passes)]
+        parts = [self._pairs(int(n), offsets[passes == n], random) for n in np.unique(passes)]
         return torch.from_numpy(np.concatenate(parts))
 
 

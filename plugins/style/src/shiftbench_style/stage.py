@@ -60,7 +60,7 @@ class StyleModule(TrainingModule):
         style = encoder(self._crops(batch[1]))
         wanted = self.stylizer.transfer(encoder.encode(content), style)
         got = encoder.encode(self.stylizer.decode(wanted, content.shape[2:]))
-        pixels, *layers = map(style_loss, got, style.split(encoder.widths, 2))
+        pixels, *layers = map(style_loss, got, style.split(encoder.widths, 2), strict=True)
         if self.stylizer.skips:
             layers.append(_PIXEL_WEIGHT * pixels)
         return {
