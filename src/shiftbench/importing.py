@@ -1,9 +1,13 @@
-"""Keeping the garbage collector off the millions of objects that torch and its kin import."""
+"""Starting and ending quickly, for all the millions of objects that torch and its kin import."""
 
 import atexit
 import gc
+import os
+import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
+from typing import NoReturn
 
 
 def import_quickly(name: str) -> ModuleType:
@@ -20,6 +24,18 @@ def import_quickly(name: str) -> ModuleType:
             gc.enable()
 
 
-def exit_quickly() -> None:
-    """Skip the collections at exit. Only for processes that are shiftbench's own."""
-    atexit.register(gc.freeze)
+def exit_after(work: Callable[[], int]) -> NoReturn:
+    """Exit with the status of `work`. Only for processes that are shiftbench's own.
+
+    Exit handlers run, but no library is taken apart afterwards, which would take over a second.
+    """
+    status: int | None = None
+
+    @atexit.register  # Before those of `work`, so that it runs after them.
+    def leave() -> None:
+        if status is not None:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    raise SystemExit(status := work())

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from shiftbench.cli.commands import COMMANDS
 from shiftbench.cli.parsing import parse
 from shiftbench.errors import Interrupted, ShiftbenchError
-from shiftbench.importing import exit_quickly
+from shiftbench.importing import exit_after
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status."""
+    """Run a command and return its exit status. The process's own command also ends it."""
     if arguments is None:
-        exit_quickly()
+        exit_after(lambda: main(sys.argv[1:]))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names need not suit the terminal.
     try:
-        options = parse((sys.argv[1:] if arguments is None else arguments) or ["--help"])
+        options = parse(arguments or ["--help"])
         COMMANDS[options.pop("command")](**options)
     except (ShiftbenchError, Interrupted) as error:
         print(f"shiftbench: {error}", file=sys.stderr)

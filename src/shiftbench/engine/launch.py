@@ -26,7 +26,7 @@ from shiftbench.config import RuntimeOptions
 from shiftbench.engine import interrupts
 from shiftbench.engine.world import Placement, RankLost, World, joined
 from shiftbench.errors import Interrupted, ShiftbenchError, TrainingError
-from shiftbench.importing import exit_quickly
+from shiftbench.importing import exit_after
 
 _POLL_SECONDS = 0.05
 _SECONDS_AFTER_FAILURE = 2
@@ -125,5 +125,4 @@ def _rank_main(folder: Path, rank: int) -> int:
 
 def be_a_rank() -> NoReturn:
     """The whole life of a process that `on_every_rank` started."""
-    exit_quickly()
-    raise SystemExit(_rank_main(Path(sys.argv[1]), int(sys.argv[2])))
+    exit_after(lambda: _rank_main(Path(sys.argv[1]), int(sys.argv[2])))

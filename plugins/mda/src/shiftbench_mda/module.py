@@ -43,7 +43,8 @@ class MDA(AdaptingClassifier):
         if not later:
             raise InputError("mda needs a backbone with several batch-norm layers.")
         self._later, width = [name for name, _ in later], stem.num_features
-        shortcut = downsample_conv(width, _BRANCH_WIDTH, 1, stride=2)
+        # oneDNN's strided 1 x 1 convolution of under eight channels corrupts memory on AVX2.
+        shortcut = nn.Sequential(nn.MaxPool2d(1, 2), downsample_conv(width, _BRANCH_WIDTH, 1))
         self.branch = nn.Sequential(
             nn.ReLU(),
             BasicBlock(width, _BRANCH_WIDTH, stride=2, downsample=shortcut),
