@@ -3,8 +3,11 @@
 Both train the same ResNet-18 on the same images and batch size, each in a fresh process, and are
 timed between optimiser steps once warm. Usage: python benchmarks/train_speed.py CLASS_FOLDERS
 
-With --stylized it is `adain-dg`, and the plain loop stylizes as the paper does: the whole batch at
-full size, with the published decoder, encoding content and style separately.
+The bare loop has shiftbench's model, batches and optimiser, without Lightning, curves or
+checkpoints. Give it enough --steps for a minute, so that a checkpoint is among them.
+
+With --stylized it is `adain-dg`, and the plain loop stylizes as the paper does: the whole batch,
+with the published decoder, encoding content and style separately.
 """
 
 import argparse
@@ -15,16 +18,21 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import median
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
 
 import timm
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, transforms
 
 import shiftbench
+from shiftbench.data.datamodule import batch_loader
 
-BACKBONE, SIZE, BATCH, WARM_UP = "resnet18.tv_in1k", 224, 48, 2
+BACKBONE, BATCH, WARM_UP = "resnet18.tv_in1k", 48, 2
 
 
 def literal_stylizer(device: str) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -44,10 +52,10 @@ def literal_stylizer(device: str) -> Callable[[torch.Tensor], torch.Tensor]:
     return stylize
 
 
-def plain_loop(folder: str, steps: int, stylized: bool) -> None:
+def plain_loop(folder: str, steps: int, size: int, stylized: bool) -> None:
     augment = transforms.Compose(
         [
-            transforms.RandomResizedCrop(SIZE, scale=(0.7, 1.0)),
+            transforms.RandomResizedCrop(size, scale=(0.7, 1.0)),
             transforms.RandomHorizontalFlip(),
             transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
             transforms.RandomGrayscale(),
@@ -75,13 +83,26 @@ def plain_loop(folder: str, steps: int, stylized: bool) -> None:
         optimizer.step()
 
 
-def ours(folder: str, steps: int, stylized: bool, precision: str) -> None:
-    options = {"image_size": SIZE, "batch_size": BATCH, "steps": steps, "val_fraction": 0}
+def ours(folder: str, steps: int, size: int, stylized: bool, precision: str = "auto") -> None:
+    options = {"image_size": size, "batch_size": BATCH, "steps": steps, "val_fraction": 0}
     options |= {"plugin": "erm", "backbone": BACKBONE, "precision": precision}
     if stylized:  # The decoder takes one step, which is not timed.
-        options |= {"plugin": "adain-dg", "method": {"style_length": 1e-9}}
+        options |= {"plugin": "adain-dg", "method": {"style_length": 1e-9, "settle": False}}
     with tempfile.TemporaryDirectory() as out:
         shiftbench.fit(source=folder, out=out, **options)
+
+
+def bare_loop(*arguments: Any, **options: Any) -> None:
+    def fit(module: Any, datamodule: Any) -> None:
+        made = module.configure_optimizers()
+        for batch in batch_loader(datamodule.batch, datamodule.steps, module.device):
+            made["optimizer"].zero_grad()
+            sum(module.losses(move_data_to_device(batch, module.device)).values()).backward()
+            made["optimizer"].step()
+            made["lr_scheduler"]["scheduler"].step()
+
+    with patch("shiftbench.engine.training.make_trainer", lambda *_: SimpleNamespace(fit=fit)):
+        ours(*arguments, **options)
 
 
 def images_a_second(train: Callable[[str, int], None], folder: str, steps: int) -> float:
@@ -102,19 +123,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--stylized", action="store_true")
     arguments = parser.parse_args()
     contenders = {
         "plain loop, float32": plain_loop,
         "ours, float32": partial(ours, precision="32-true"),
-        "ours, default precision": partial(ours, precision="auto"),
+        "ours, default precision": ours,
+        "ours, in a bare loop": bare_loop,
     }
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(arguments.rounds):
         for name, train in contenders.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                loop = partial(train, stylized=arguments.stylized)
+                loop = partial(train, size=arguments.size, stylized=arguments.stylized)
                 job = pool.submit(images_a_second, loop, arguments.folder, arguments.steps)
                 rates[name].append(job.result())
     baseline = median(rates["plain loop, float32"])

@@ -6,7 +6,7 @@ from shiftbench_adain_dg.config import AdaINDGConfig
 from shiftbench_style.config import DEMO_STYLE, PAPER_STYLE
 
 _PAPER, _DEMO = CLASSIFIER_PRESETS["paper"], CLASSIFIER_PRESETS["demo"]
-_SHALLOW_STYLE = {"style_depth": 3, "style_width": 32, "style_skips": False, "style_size": 112}
+_SHALLOW_STYLE = {"style_depth": 3, "style_width": 32, "style_skips": False, "style_size": 224}
 _PAPER_STYLIZING = {"style_length": 2 / 3, "p": 0.9, "settle": False}
 _DROPPING = {"schedule": "step", "drop_at": 0.8, "weight_decay": 5e-4}
 
