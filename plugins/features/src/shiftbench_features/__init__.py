@@ -21,6 +21,8 @@ class FeaturesConfig(MethodConfig):
 
 
 _FROZEN = {"backbone": FROZEN_BACKBONE}
+# The demo's tiny network is too weak to notice the unknown digits by itself.
+_DEMO = {"image_size": 48, "method": {"unknowns": "yes"}}
 
 plugin = Plugin(
     api_version=1,
@@ -31,6 +33,6 @@ plugin = Plugin(
     model="shiftbench_features.module:FeaturesModule",
     stages="shiftbench_features.module:build",
     on_features="shiftbench_features.head:candidates",
-    presets={"fast": _FROZEN, "paper": _FROZEN, "demo": {"image_size": 48}},
+    presets={"fast": _FROZEN, "paper": _FROZEN, "demo": _DEMO},
     in_demo=True,
 )
