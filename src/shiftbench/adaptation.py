@@ -16,6 +16,7 @@ from shiftbench.tasks import SOURCE_ONLY, ClassificationDataModule, ClassifierMo
 __all__ = [
     "SOURCE",
     "AdaptingClassifier",
+    "SettlingClassifier",
     "TargetDataModule",
     "classifier_stage",
     "source_stage",
@@ -46,25 +47,32 @@ def take_statistics(model: ClassifierModule, images: ImageSet) -> None:
     model.train(was_training)
 
 
-class AdaptingClassifier(ClassifierModule):
-    """`erm`'s model, trained with the `adapt_*` options.
+class SettlingClassifier(ClassifierModule):
+    """`erm`'s model, whose batch norm can end with other statistics than those of training.
 
     Attributes:
-        target_view: A batch of target images as it is trained on.
         settle_on: Images whose statistics batch norm takes after the last step.
     """
 
     settle_on: ImageSet | None = None
+
+    def after_step(self) -> None:
+        if self.settle_on and self.global_step == self.total_steps:
+            take_statistics(self, self.settle_on)
+
+
+class AdaptingClassifier(SettlingClassifier):
+    """`erm`'s model, trained with the `adapt_*` options.
+
+    Attributes:
+        target_view: A batch of target images as it is trained on.
+    """
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.target_view = target_augment(blueprint, blueprint.method.min_area)
         if not blueprint.method.adapt_stem:
             self.encoder.freeze_stem()
-
-    def after_step(self) -> None:
-        if self.settle_on and self.global_step == self.total_steps:
-            take_statistics(self, self.settle_on)
 
     def configure_optimizers(self) -> Any:
         config = self.blueprint.method.adaptation

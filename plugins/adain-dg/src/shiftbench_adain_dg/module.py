@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shiftbench.adaptation import take_statistics
+from shiftbench.adaptation import SettlingClassifier
 from shiftbench.blueprint import Blueprint
-from shiftbench.data import BalancedSampler, Batch, ImageSet
+from shiftbench.data import BalancedSampler, Batch
 from shiftbench.nn import beside
 from shiftbench.stages import StageContext
-from shiftbench.tasks import ClassifierModule
 from shiftbench_adain_dg.config import AdaINDGConfig
 from shiftbench_adain_dg.functional import mixed_cross_entropy, restyle
 from shiftbench_style.stage import show_examples, trained_stylizer
@@ -21,7 +20,7 @@ _TURNS = 4
 _IMAGES_TO_SETTLE_ON = 512
 
 
-class Baseline(ClassifierModule):
+class Baseline(SettlingClassifier):
     """Cross-entropy on the pooled sources, with images restyled as others of their batch.
 
     Attributes:
@@ -32,7 +31,6 @@ class Baseline(ClassifierModule):
         super().__init__(blueprint)
         self.method: AdaINDGConfig = blueprint.method
         self.stylize: Callable[[Tensor], Tensor] = lambda images: images
-        self._unstylized: ImageSet | None = None
 
     def prepare(self, context: StageContext) -> None:
         """Add what only training needs, once the weights of any `--init` run are in place."""
@@ -44,11 +42,7 @@ class Baseline(ClassifierModule):
                 sampler = BalancedSampler(
                     context.source.domains, _IMAGES_TO_SETTLE_ON, context.seed
                 )
-                self._unstylized = context.source.subset(sampler(0))
-
-    def after_step(self) -> None:
-        if self._unstylized and self.global_step == self.total_steps:
-            take_statistics(self, self._unstylized)
+                self.settle_on = context.source.subset(sampler(0))
 
     def view(self, images: Tensor) -> Tensor:
         return self.stylize(self.augment(images))
