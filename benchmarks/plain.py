@@ -1,6 +1,6 @@
 """Baselines: shiftbench's own methods, run as their papers' code runs them.
 
-That is in float32 and torch's usual memory layout, with its usual allocator and optimisers, and
+That is in float32 and with torch's usual convolutions, memory layout, allocator and optimisers, and
 with every image decoded at full size whenever it is used. Where plain code would have something in
 hand, nothing is slowed: features last for the run, and batches are still augmented as a whole.
 """
@@ -104,6 +104,7 @@ _EVERYWHERE = {
     "shiftbench.nn.backbone._Backbone._run": _channels_first,
     "shiftbench.nn.backbone._TRANSFORMER_IMAGES_ON_CPU": 2**30,
     "shiftbench.nn.weights.LAYOUT": torch.contiguous_format,
+    "shiftbench.nn.weights.speed_up": lambda layer: None,
 }
 _LITERAL = {
     "oshot": {"shiftbench_oshot.module.OSHOTModule.predict_target": literal_oshot},

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from shiftbench.errors import InputError
 from shiftbench.files import write_bytes
+from shiftbench.nn.winograd import speed_up
 
 LAYOUT = torch.channels_last
 
@@ -45,8 +46,9 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
 
 
 def place[ModuleT: nn.Module](module: ModuleT, device: torch.device) -> ModuleT:
-    """Move a module to the device, with its convolutions channels last."""
+    """Move a module to the device, with its convolutions in their fastest form."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
             layer.to(memory_format=LAYOUT)
+            speed_up(layer)
     return module.to(device)
