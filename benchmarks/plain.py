@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+from torchvision.ops import roi_align
 
 from shiftbench.data import DetectionBatch, Sample
 from shiftbench.data.pixels import PixelStore
@@ -48,6 +49,10 @@ def _decoded(store: PixelStore, sample: Sample) -> np.ndarray:
 def _channels_first(backbone: Any, images: Tensor, part: Callable[..., Any] | None = None) -> Any:
     normalised = (to_float(images) - backbone.mean) / backbone.std
     return (part or backbone.net)(normalised.contiguous())
+
+
+def _roi_align(pool: Any, features: Tensor, boxes: list[Tensor], sizes: object = None) -> Tensor:
+    return roi_align(features, boxes, pool.side, 1 / pool.stride, 2, aligned=True)
 
 
 @torch.enable_grad()
@@ -103,6 +108,8 @@ _EVERYWHERE = {
     "shiftbench.data.pixels.PixelStore.read": _decoded,
     "shiftbench.nn.backbone._Backbone._run": _channels_first,
     "shiftbench.nn.backbone._TRANSFORMER_IMAGES_ON_CPU": 2**30,
+    "shiftbench.nn.region_pool.RegionPool.forward": _roi_align,
+    "shiftbench.nn.weights._DRAWS": (),
     "shiftbench.nn.weights.LAYOUT": torch.contiguous_format,
     "shiftbench.nn.weights.speed_up": lambda layer: None,
 }

@@ -2,7 +2,9 @@
 
 Each runs from Python in three ways: as the baseline of `plain.py`, in float32, and at the defaults;
 and at the defaults from the command line too. Each has a new process and an empty cache. Methods
-have their `fast` preset, cut to a few steps, and those that adapt start from `--init`.
+have their `fast` preset, cut to a few steps, and those that adapt start from `--init`. Where the
+default is float32, that way runs once. "In networks" is the share of the defaults' time that a
+sampling profile finds in forward and backward passes.
 
 Usage: python benchmarks/speed.py [--sizes small large] [--no-cli] [NAME...]
 """
@@ -11,13 +13,17 @@ import argparse
 import multiprocessing
 import os
 import resource
+import signal
 import subprocess
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from itertools import pairwise
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 import plain
@@ -43,10 +49,11 @@ SHORTENED: dict[str, dict[str, Any]] = {
     "oshot": {"steps": 3 * STEPS},
     "resend": {"steps": 20 * STEPS},
 }
+PASSES, SAMPLING_SECONDS = ("_call_impl", "_engine_run_backward"), 0.02
 ONE_PASS = ("erm", "probe", "ood")
 HEADER = (
     *("Input", "Work", "Baseline, s", "float32, s", "Ratio", "Defaults, s", "Ratio"),
-    *("Command, s", "Baseline, MB", "Defaults, MB", "Of the peak"),
+    *("Command, s", "Baseline, MB", "Defaults, MB", "In networks", "Of the peak"),
 )
 
 
@@ -72,18 +79,41 @@ def apart(work: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(work, *arguments).result()
 
 
-def from_python(calls: list[Call], baseline_of: str | None, scratch: Path) -> tuple[float, float]:
-    """Seconds, and the peak megabytes of the host's memory and the GPU's together."""
+class Cost(NamedTuple):
+    """`megabytes` is the peak of the host's memory and the GPU's together."""
+
+    seconds: float
+    megabytes: float
+    in_networks: float
+
+
+@contextmanager
+def sampled() -> Iterator[list[tuple[float, bool]]]:
+    """Times, and whether a network's pass was running at each."""
+    samples = [(time.perf_counter(), False)]
+
+    def sample(_: int, frame: FrameType | None) -> None:
+        passing = any(own.f_code.co_name in PASSES for own, _ in traceback.walk_stack(frame))
+        samples.append((time.perf_counter(), passing))
+
+    signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, SAMPLING_SECONDS, SAMPLING_SECONDS)
+    yield samples
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    sample(0, None)
+
+
+def from_python(calls: list[Call], baseline_of: str | None, scratch: Path) -> Cost:
     os.environ["SHIFTBENCH_CACHE"] = tempfile.mkdtemp(dir=scratch)
     if torch.cuda.is_available():  # Loading its libraries takes seconds that are nobody's.
         torch.nn.Conv2d(3, 8, 3).cuda()(torch.rand(1, 3, 8, 8).cuda()).sum().backward()
-    with plain.plainly(baseline_of) if baseline_of else nullcontext():
-        started = time.perf_counter()
+    with plain.plainly(baseline_of) if baseline_of else nullcontext(), sampled() as samples:
         for call in calls:
             call()
-        seconds = time.perf_counter() - started
+    seconds = samples[-1][0] - samples[0][0]
+    passes = sum(end - start for (start, _), (end, passing) in pairwise(samples) if passing)
     host = max(resource.getrusage(whose).ru_maxrss for whose in (0, resource.RUSAGE_CHILDREN))
-    return seconds, host / 1e3 + torch.cuda.max_memory_allocated() / 1e6
+    return Cost(seconds, host / 1e3 + torch.cuda.max_memory_allocated() / 1e6, passes / seconds)
 
 
 def from_the_shell(call: Call, scratch: Path) -> float:
@@ -93,10 +123,15 @@ def from_the_shell(call: Call, scratch: Path) -> float:
     return time.perf_counter() - started
 
 
+def machine() -> tuple[torch.device, torch.dtype]:
+    """Where the defaults compute, and in what."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return device, torch.bfloat16 if has_native_bf16(device) else torch.float32
+
+
 def matrix_peak() -> float:
     """Operations a second of a large product, at the default precision."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = torch.bfloat16 if has_native_bf16(device) else torch.float32
+    device, dtype = machine()
     side, best = 8192 if device.type == "cuda" else 2048, float("inf")
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     for _ in range(10):
@@ -148,21 +183,23 @@ def work_of(name: str, way: str, size: Size, scratch: Path) -> dict[str, list[Ca
 
 
 def rows_of(name: str, size: Size, scratch: Path, peak: float, cli: bool) -> Iterator[list[str]]:
-    found: dict[str, list[Any]] = {}
-    for way in ("baseline", "float32", "defaults"):
+    found: dict[str, list[Cost]] = {}
+    for way in ("baseline", *["float32"] * (machine()[1] != torch.float32), "defaults"):
         for row, calls in work_of(name, way, size, scratch).items():
             plainly = name if way == "baseline" and name != "export" else None
             found.setdefault(row, []).append(apart(from_python, calls, plainly, scratch))
     for row, (call,) in work_of(name, "shell", size, scratch).items():
-        (baseline, baseline_memory), (exact, _), (usual, memory) = found[row]
+        baseline, exact, usual = (found[row][place] for place in (0, 1, -1))
         share = "-"
         if name in ONE_PASS and call.command == "predict":
             config = resolve({"plugin": name, "source": "any"})
             operations = size.target * operations_an_image(config.backbone, config.image_size)
-            share = f"{operations / usual / peak:.0%}"
-        ratios = (f"{x:.1f}" for x in (baseline, exact, baseline / exact, usual, baseline / usual))
+            share = f"{operations / usual.seconds / peak:.0%}"
+        times = [baseline.seconds]
+        times += (x for own in (exact, usual) for x in (own.seconds, times[0] / own.seconds))
         shell = f"{from_the_shell(call, scratch):.1f}" if cli else "-"
-        yield [row, *ratios, shell, f"{baseline_memory:.0f}", f"{memory:.0f}", share]
+        memory = (f"{cost.megabytes:.0f}" for cost in (baseline, usual))
+        yield [row, *(f"{x:.1f}" for x in times), shell, *memory, f"{usual.in_networks:.0%}", share]
 
 
 def main() -> None:

@@ -3,19 +3,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision.transforms.v2.functional as TF
+from hypothesis import given
+from hypothesis import strategies as st
 from kornia.augmentation import RandomResizedCrop
 from sklearn.linear_model import LogisticRegression
+from torchvision.ops import roi_align
 
 import shiftbench
 from shiftbench.blueprint import Blueprint
-from shiftbench.nn import Augment
+from shiftbench.nn import Augment, Undrawn
 from shiftbench.nn.augment import adjust_colours, resample_crops
 from shiftbench.nn.backbone import BackboneSpec
 from shiftbench.nn.detector import Detector, flip_boxes
 from shiftbench.nn.linear import logistic_regression
 from shiftbench.nn.optim import rate_factor
+from shiftbench.nn.region_pool import RegionPool
 from shiftbench.options import resolve
 
 
@@ -64,7 +69,7 @@ def test_the_probe_agrees_with_scikit_learn():
     features = 40 * (random.normal(size=(90, 5)) + labels[:, None]) + 7
     weight, bias = logistic_regression(torch.tensor(features), torch.tensor(labels), 3, 0.01, 200)
     standard = features / np.sqrt(features.var(0).mean())
-    expected = LogisticRegression(C=1 / 0.9, tol=1e-9).fit(standard, labels).predict_proba(standard)
+    expected = LogisticRegression(alpha=0.9, tol=1e-9).fit(standard, labels).predict_proba(standard)
     np.testing.assert_allclose(
         (torch.tensor(features) @ weight.T + bias).softmax(1), expected, atol=1e-3
     )
@@ -100,6 +105,25 @@ def test_the_c4_detector_trains_what_the_paper_does():
     assert "heads.box_head.layers.0.0.conv1.weight" in trained
     assert not any(".bn" in name for name in trained)
     torch.testing.assert_close(dict(detector.named_buffers()), before)
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=3), st.integers(1, 6), st.integers(1, 6))
+def test_regions_and_their_gradients_are_torchvisions(counts, height, width):
+    torch.manual_seed(0)
+    maps = torch.randn(len(counts), 3, height, width, requires_grad=True)
+    corners = (140 * torch.rand(sum(counts), 2, 2) - 30).sort(1).values.flatten(1)
+    boxes, weights = list(corners.split(counts)), torch.randn(sum(counts), 3, 7, 7)
+    found = RegionPool(7, 16)(maps, boxes), roi_align(maps, boxes, 7, 1 / 16, 2, aligned=True)
+    own, theirs = ((regions, *torch.autograd.grad(regions, maps, weights)) for regions in found)
+    torch.testing.assert_close(own, theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_undrawn_parameters_take_no_random_numbers_but_other_tensors_do():
+    torch.manual_seed(0)
+    with Undrawn():
+        timm.create_model("test_resnet"), timm.create_model("test_vit")
+        drawn = torch.empty(3).normal_()
+    assert drawn.equal(torch.empty(3).normal_(generator=torch.Generator().manual_seed(0)))
 
 
 def test_flipped_boxes_follow_their_pixels():

@@ -1,17 +1,24 @@
 """What methods share that adapt a source classifier, for options that extend `AdaptConfig`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import BalancedSampler, ImageSet, StreamDataModule
 from shiftbench.nn import Augment, batch_statistics, scheduled_optimizer
 from shiftbench.recipes import AdaptConfig, ClassifierConfig
 from shiftbench.stages import Fit, StageContext
-from shiftbench.tasks import SOURCE_ONLY, ClassificationDataModule, ClassifierModule
+from shiftbench.tasks import (
+    SOURCE_ONLY,
+    ClassificationDataModule,
+    ClassificationModule,
+    ClassifierModule,
+)
 
 __all__ = [
     "SOURCE",
@@ -37,13 +44,15 @@ def target_augment(blueprint: Blueprint, min_area: float) -> Augment:
 
 
 @torch.no_grad()
-def take_statistics(model: ClassifierModule, images: ImageSet) -> None:
+def take_statistics(
+    model: ClassificationModule, images: ImageSet, forward: Callable[[Tensor], Any] | None = None
+) -> None:
     """Give batch norm the statistics of some of these images, unaugmented, on every rank alike."""
     chosen, was_training = torch.arange(len(images))[:_STATISTICS_IMAGES], model.training
     batches = chosen.tensor_split(math.ceil(len(chosen) / _STATISTICS_BATCH))
     for count, indices in enumerate(batches if len(chosen) > 1 else (), 1):
         with batch_statistics(model.eval(), momentum=1 / count):
-            model(images.load(indices.tolist()).images.to(model.head.weight.device))
+            (forward or model)(images.load(indices.tolist()).images.to(model.device))
     model.train(was_training)
 
 

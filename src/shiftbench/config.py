@@ -73,6 +73,11 @@ TARGET_LABEL_RULES = ("labelled", "oracle")
 Rule = Literal["source-val", "last", *LABEL_FREE_RULES, *TARGET_LABEL_RULES]  # type: ignore[valid-type]
 
 
+def source_rule(select: str) -> str:
+    """What chooses the source model of a run with this `--select`: never the target."""
+    return "last" if select == "last" else "source-val"
+
+
 class Options(BaseModel):
     """Frozen options that refuse names they do not know."""
 

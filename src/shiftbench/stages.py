@@ -25,7 +25,8 @@ class Stage:
             source. It never sees the target, and an `--init` model of the same classes takes its
             place.
         model: The class that predicts with this stage's weights, if not the plugin's `model`.
-        score_as: Also score this stage's model on the target, with this prefix on the metrics.
+        score_as: Also score this stage's model on the target, with this prefix on the metrics;
+            unless the run's model gives a view of that name.
         learned: With `score_as`, the classes learned so far. Later ones are left out of its test.
         rule: A label-free rule that the method itself prescribes here. Only a `--select` that reads
             target labels overrides it.

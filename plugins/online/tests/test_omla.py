@@ -27,6 +27,16 @@ def test_learned_rates():
     assert (optimizer.rates.item(), theta.item()) == near((0.109, 0.8019))
 
 
+def test_a_non_finite_gradient_moves_neither_weights_nor_rates():
+    optimizer = LearnedRates(torch.full((2,), 0.1), 0.01)
+    for _ in range(2):
+        optimizer.change(torch.ones(2))
+    rates = optimizer.rates.clone()
+    assert not optimizer.change(torch.tensor([1, torch.nan])).any()
+    assert optimizer.rates.equal(rates)
+    assert (optimizer.change(torch.ones(2)) < 0).all()
+
+
 def test_the_direction_is_adams():
     weight, direction = torch.zeros(2, requires_grad=True), AdamDirection()
     adam, ours = torch.optim.Adam([weight], 1), 0

@@ -13,7 +13,7 @@ from shiftbench.engine.selection import Selector
 from shiftbench.engine.starting import start_from, start_weights
 from shiftbench.engine.world import World
 from shiftbench.errors import SettingError
-from shiftbench.nn.weights import place, read_weights, snapshot
+from shiftbench.nn.weights import Undrawn, place, read_weights, snapshot
 from shiftbench.tasks.module import ShiftModule, load_weights
 
 INIT = "--init"
@@ -101,7 +101,8 @@ class StageContext:
 
         Saved tensors that the module has no place for, such as those of training, are left out.
         """
-        module = model(replace(self.blueprint, pretrained=False))
+        with Undrawn():
+            module = model(replace(self.blueprint, pretrained=False))
         saved = read_weights(Path(run, f"{stage}.safetensors")) if run else self.weights(stage)
         own = module.state_dict()
         load_weights(module, saved if run else {n: t for n, t in saved.items() if n in own})

@@ -16,7 +16,7 @@ from shiftbench.data.streams import arrival_order
 from shiftbench.engine.predicting import predict_target
 from shiftbench.engine.world import World
 from shiftbench.errors import InputError
-from shiftbench.nn.weights import read_weights
+from shiftbench.nn.weights import Undrawn, read_weights
 from shiftbench.plugin import Plugin
 from shiftbench.report.pictures import grid_uri, in_square
 from shiftbench.tasks import ShiftModule, Task, Views
@@ -52,7 +52,8 @@ class Job:
 
     def load_model(self, weights: Path, model: Model | None = None) -> ShiftModule:
         """The plugin's model, or another, with saved weights."""
-        module = (model or self.model)(replace(self.blueprint, pretrained=False))
+        with Undrawn():
+            module = (model or self.model)(replace(self.blueprint, pretrained=False))
         try:
             load_weights(module, read_weights(weights))
         except RuntimeError as error:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from shiftbench.config import TARGET_LABEL_RULES
+from shiftbench.config import TARGET_LABEL_RULES, source_rule
 from shiftbench.data.splits import by_domain
 from shiftbench.engine.context import StageContext
 from shiftbench.engine.job import Job
@@ -129,8 +129,8 @@ class Runner:
 
     def _context(self, stage: Stage) -> StageContext:
         job, setting, rule = self._job, self._job.plugin.setting, self._config.select
-        if stage.trains_source_model and rule != "last":
-            rule = "source-val"
+        if stage.trains_source_model:
+            rule = source_rule(rule)
         elif stage.rule and rule not in TARGET_LABEL_RULES:
             rule = stage.rule
         seed, selector = (

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from shiftbench.config import source_rule
 from shiftbench.files import read_json, write_json
 from shiftbench.runs import Run
 
@@ -79,8 +80,9 @@ class Record:
         """The run's model before it adapted, as a record of its own, if that was scored."""
         own = self.metrics.items()
         metrics = {k.removeprefix(_UNADAPTED): v for k, v in own if k.startswith(_UNADAPTED)}
-        rule = "last" if self.rule == "last" else "source-val"  # As a source model is chosen.
-        before = replace(self, method=method, metrics=metrics, rule=rule, minutes=0)
+        before = replace(
+            self, method=method, metrics=metrics, rule=source_rule(self.rule), minutes=0
+        )
         return before if metrics else None
 
 

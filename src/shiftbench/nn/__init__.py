@@ -9,6 +9,7 @@ from shiftbench.nn.information import classes_in_use, diversity, entropy
 from shiftbench.nn.linear import covariance_power, logistic_regression
 from shiftbench.nn.optim import scheduled_optimizer
 from shiftbench.nn.prototypes import class_means, euclidean_distances
+from shiftbench.nn.weights import Undrawn
 
 __all__ = [
     "Augment",
@@ -16,6 +17,7 @@ __all__ = [
     "Buffer",
     "Encoder",
     "FeatureMaps",
+    "Undrawn",
     "autocast",
     "batch_norms",
     "batch_statistics",

@@ -1,6 +1,6 @@
 """timm backbones that take images in 0..1 and give float32, whatever they compute in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -169,26 +169,11 @@ class Encoder(_Backbone):
         """A few images' tokens stay in a CPU's cache from one layer to the next."""
         return torch.cat([self.net(part) for part in images.split(_TRANSFORMER_IMAGES_ON_CPU)])
 
-    def stages(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
-        """The maps (N, C, H, W) after these of timm's stages, without running any later one."""
-        part = partial(
-            self._intermediates, indices=list(indices), stop_early=True, intermediates_only=True
-        )
-        return self._run(images, part)
-
-    def with_earlier_stage(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and from the same pass the mean (N, C) of the last stage but one."""
-
-        def both(inputs: Tensor) -> tuple[Tensor, Tensor]:
-            last, (earlier, _) = self._intermediates(inputs, indices=2)
-            return self.net.forward_head(last).float(), earlier.float().mean((2, 3))
-
-        return self._run(images, both)
-
-    def _intermediates(self, images: Tensor, **options: Any) -> Any:
+    def intermediates(self, images: Tensor, **options: Any) -> Any:
+        """What timm's `forward_intermediates` gives with these options, in the compute type."""
         if not hasattr(self.net, "forward_intermediates"):
             raise InputError("This method needs a --backbone whose stages timm can tell apart.")
-        return self.net.forward_intermediates(images, **options)
+        return self._run(images, partial(self.net.forward_intermediates, **options))
 
 
 class FeatureMaps(_Backbone):

@@ -12,10 +12,10 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import AnchorGenerator, RegionProposalNetwork, RPNHead
-from torchvision.ops import roi_align
 
 from shiftbench.nn.augment import to_float
 from shiftbench.nn.backbone import autocast
+from shiftbench.nn.region_pool import RegionPool
 
 if TYPE_CHECKING:
     from shiftbench.blueprint import Blueprint
@@ -35,17 +35,6 @@ def flip_boxes(boxes: Tensor, width: int) -> Tensor:
     """Boxes (K, 4) in the mirror image."""
     x1, y1, x2, y2 = boxes.unbind(1)
     return torch.stack([width - x2, y1, width - x1, y2], 1)
-
-
-class RegionPool(nn.Module):
-    """RoIAlign on one map, called as torchvision's heads call it."""
-
-    def __init__(self, side: int, stride: int) -> None:
-        super().__init__()
-        self.side, self.stride = side, stride
-
-    def forward(self, features: Tensor, boxes: list[Tensor], sizes: object = None) -> Tensor:
-        return roi_align(features, boxes, self.side, 1 / self.stride, 2, aligned=True)
 
 
 class RegionHead(nn.Module):

@@ -3,16 +3,32 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from shiftbench.errors import InputError
 from shiftbench.files import write_bytes
 from shiftbench.nn.winograd import speed_up
 
 LAYOUT = torch.channels_last
+_DRAWS = (
+    *(nn.init.kaiming_uniform_, nn.init.normal_, nn.init.uniform_),
+    *(Tensor.normal_, Tensor.uniform_, Tensor.erfinv_),
+)
+
+
+class Undrawn(TorchFunctionMode):
+    """Build modules without drawing their parameters, every one of which must then be loaded."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function in _DRAWS and isinstance(own := kwargs.get("tensor", *args[:1]), nn.Parameter):
+            return own
+        return function(*args, **kwargs)
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:

@@ -42,7 +42,7 @@ def _stage_metrics(
     """The figures of the stages that asked to be scored, and the last source validation."""
     metrics: dict[str, float] = {}
     for stage in runner.stages:
-        if stage.score_as:
+        if stage.score_as and stage.score_as not in last:
             found = last[MAIN]
             if stage is not runner.stages[-1] or stage.model:
                 module = job.load_model(runner.artifacts[stage.name], stage.model)

@@ -1,25 +1,23 @@
 """The source model, the graph over the known domains, and its training."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from shiftbench import InputError
-from shiftbench.adaptation import source_stage
+from shiftbench.adaptation import SOURCE, source_stage, take_statistics
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import BalancedSampler, Batch, ImageSet, ShiftDataModule, grouped
-from shiftbench.nn import batch_statistics, logistic_regression
+from shiftbench.nn import logistic_regression
 from shiftbench.stages import UNADAPTED, Compute, Fit, Stage, StageContext
 from shiftbench.tasks import load_weights
 from shiftbench_adagraph.graph import mean_position, natural_scales
 from shiftbench_adagraph.module import AdaGraph, GraphLearner
 
 _GRAPH, _TRAIN = "graph", "train"
-_IMAGES_A_NODE, _SETTLING_BATCH = 256, 64
+_IMAGES_A_NODE = 256
 _LOCATOR_PENALTY, _LOCATOR_ITERATIONS = 1e-2, 100
 _FEWEST_VISITS = 20
 
@@ -68,20 +66,11 @@ def _connect(context: StageContext, module: AdaGraph, nodes: list[_Node]) -> Non
     )
 
 
-def _measure(module: AdaGraph, images: ImageSet, statistics: Tensor) -> None:
-    """Replace a node's statistics with the average over its images' batches."""
-    affine = module.source_vectors()[:2]
-    parts = torch.arange(len(images)).tensor_split(math.ceil(len(images) / _SETTLING_BATCH))
-    for count, part in enumerate(parts, 1):
-        with batch_statistics(module.encoder, 1 / count):
-            module.classify(images.load(part.tolist()).images.to(module.device), affine, statistics)
-
-
 @torch.no_grad()
 def _graph(context: StageContext) -> AdaGraph:
     """Every node starts as the source model."""
     module, nodes = context.create(AdaGraph).eval(), _nodes(context)
-    load_weights(module, context.weights("source"), strict=False)
+    load_weights(module, context.weights(SOURCE), strict=False)
     module.affine, module.statistics = module.source_vectors().repeat(len(nodes), 1, 1).chunk(2, 1)
     _connect(context, module, nodes)
     features = [context.embed(module.encoder, node.sample()) for node in nodes]
@@ -91,8 +80,9 @@ def _graph(context: StageContext) -> AdaGraph:
     )
     module.locator = torch.cat([weight, bias[:, None]], 1)
     if module.method.settle:
-        for node, statistics in zip(nodes, module.statistics, strict=True):
-            _measure(module, node.sample(), statistics)
+        for node, affine, statistics in zip(nodes, module.affine, module.statistics, strict=True):
+            classify = partial(module.classify, affine=affine, statistics=statistics)
+            take_statistics(module, node.sample(), classify)
     elif (visits := context.blueprint.config.steps // len(nodes)) < _FEWEST_VISITS:
         context.notes.append(
             f"Each node is visited {visits} times, too few to forget the source's statistics. "
@@ -142,7 +132,7 @@ def build(blueprint: Blueprint) -> list[Stage]:
                 f"--method.{name} needs a value for each of {columns} --metadata columns."
             )
     return [
-        replace(source_stage(blueprint), name="source"),
+        source_stage(blueprint),
         Compute(name=_GRAPH, run=_graph),
         Fit(name=_TRAIN, module=_learner, data=_NodeBatches),
         Compute(name="choose", run=lambda context: context.choose(_candidates(context))),

@@ -34,7 +34,9 @@ class _EarlyStyle(nn.Module):
         self.encoder = encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.encoder.stages(images, (1, 2))
+        maps = self.encoder.intermediates(
+            images, indices=[1, 2], stop_early=True, intermediates_only=True
+        )
         return torch.cat([statistics(found).flatten(1) for found in maps], 1)
 
 

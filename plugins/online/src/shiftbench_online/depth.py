@@ -55,7 +55,6 @@ class Adapter:
         left, right = from_both_sides(to_float(views))
         disparities = self.network(left, right)
         gradient = self.gradient(loss := photometric_loss(left, right, disparities))
-        gradient = gradient.where(gradient.isfinite().all(), 0)
         weights = list(self.network.parameters())
         changes = self.optimizer.change(gradient).split([part.numel() for part in weights])
         for part, change in zip(weights, changes, strict=True):

@@ -15,7 +15,7 @@ from shiftbench.blueprint import Blueprint
 from shiftbench.data import Batch
 from shiftbench.nn import batch_norms, batch_statistics
 from shiftbench.stages import UNADAPTED, Compute, Stage, StageContext
-from shiftbench.tasks import MAIN, ClassifierModule, Views
+from shiftbench.tasks import MAIN, SOURCE_ONLY, ClassifierModule, Views
 from shiftbench_online.statistics import Moments, mix_in
 from shiftbench_online.wrappers import ONDA, AdaBN, Norm, Online, Tent
 
@@ -39,7 +39,8 @@ class StreamModule(ClassifierModule):
     def predict_target(self, batch: Batch) -> Views:
         if not self.keeps_state:
             return super().predict_target(batch)
-        return {MAIN: self.decide(self._online(batch.images))}
+        views = zip((MAIN, SOURCE_ONLY), self._online.with_original(batch.images), strict=True)
+        return {name: self.decide(logits) for name, logits in views if logits is not None}
 
     def end_stream(self) -> None:
         self._online.settle()

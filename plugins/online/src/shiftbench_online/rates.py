@@ -44,11 +44,12 @@ class LearnedRates:
         self._of_weights, self._of_rates = direction(), direction()
 
     def change(self, gradient: Tensor) -> Tensor:
-        """What to add to the weights."""
+        """What to add to the weights: nothing if the gradient is not finite."""
+        finite = gradient.isfinite().all()  # Masked, since a branch would make a GPU wait.
+        gradient = gradient.where(finite, 0)
         if self._last is not None:
-            self.rates = (
-                self.rates - self._rate_lr * self._of_rates(-gradient * self._last)
-            ).clamp(min=0)
-        self._last = self._of_weights(gradient)
+            slope = self._of_rates(-gradient * self._last) * finite
+            self.rates = (self.rates - self._rate_lr * slope).clamp(min=0)
+        self._last = self._of_weights(gradient) * finite
         self.travelled += self._last
         return -self.rates * self._last

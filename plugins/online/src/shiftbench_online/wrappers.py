@@ -56,24 +56,28 @@ class Online(ABC):
     def _learn(self, images: Tensor) -> Tensor:
         """Update from a batch, and give the logits of the pass that did it."""
 
-    @torch.inference_mode(False)
-    @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """The logits (N, C) of images that have just arrived."""
+        return self.with_original(images)[0]
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def with_original(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Those logits, and the original model's if the guard needed them."""
         if self.normalises_by_batch and len(images) >= self._size:
             logits = self._learn_safely(images.clone())
             source = self._source_logits(images, logits)
             self._judge()
-            return logits if self._guard.trusts else source
-        answers = []
+            return logits if self._guard.trusts else source, source if self._guarded else None
+        answers, originals = [], []
         for part, full in self._buffer.add(images):
             logits = self.model(part)
-            source = self._source_logits(part, logits)
+            originals.append(source := self._source_logits(part, logits))
             answers.append(logits if self._guard.trusts else source)
             if full is not None:
                 self._learn_safely(full)
                 self._judge()
-        return torch.cat(answers)
+        return torch.cat(answers), torch.cat(originals) if self._guarded else None
 
     def _learn_safely(self, images: Tensor) -> Tensor:
         """Images with non-finite values would spoil the model for good."""

@@ -37,8 +37,10 @@ class _Views(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        features, earlier = self.model.encoder.with_earlier_stage(images)
-        return torch.cat([self.model.head(features), features, earlier], 1)
+        encoder = self.model.encoder
+        last, (earlier, _) = encoder.intermediates(images, indices=2)
+        features = encoder.net.forward_head(last.float())
+        return torch.cat([self.model.head(features), features, earlier.float().mean((2, 3))], 1)
 
 
 def infer(context: StageContext, model: ClassifierModule) -> tuple[Tensor, Agreement]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shiftbench import InputError
-from shiftbench.nn import BackboneSpec, autocast, to_float
+from shiftbench.nn import BackboneSpec, Undrawn, autocast, to_float
 from shiftbench_style.functional import adain, style_of
 
 _POOLINGS = 3
@@ -43,12 +43,9 @@ class StyleEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.size, self.compute_dtype, self.depth = size, dtype, depth
-        # Most of a VGG is its classifier, which is not needed.
-        with torch.device("cpu" if pretrained else "meta"):
+        with Undrawn():  # Most of a VGG is its classifier, which is not needed.
             blocks = _blocks(spec.create(size, pretrained))
         self.blocks = nn.ModuleList(blocks[: len(blocks) + depth - 1 - _POOLINGS])
-        if not pretrained:
-            self.blocks.to_empty(device="cpu")
         layers = ([m for m in b.modules() if isinstance(m, nn.Conv2d)] for b in self.blocks)
         self.widths = [3, *(convolutions[-1].out_channels for convolutions in layers)]
         self.register_buffer("mean", torch.tensor(spec.mean).view(1, 3, 1, 1))
