@@ -4,9 +4,12 @@ import torch.nn.functional as F
 from helpers import assert_same_run, blobs, near, resumed, weights
 from hypothesis import given
 from hypothesis import strategies as st
+from timm.layers import convert_sync_batchnorm
 
 import shiftbench
+from shiftbench.engine import training
 from shiftbench.nn import diversity, entropy
+from shiftbench.nn.weights import place
 from shiftbench_plr import functional
 from shiftbench_plr.inferring import among_neighbours, graph_of
 
@@ -107,6 +110,13 @@ def test_the_continual_variant_keeps_the_head_and_needs_no_source(tiny):
     assert after["head.weight"].equal(before["head.weight"])
     assert not after[name := "encoder.net.layer3.0.bn1.weight"].equal(before[name])
     assert "Synthetic source images" in run.report.read_text()
+
+
+def test_synthesis_finds_the_batch_norms_that_several_gpus_swap_in(tiny, monkeypatch):
+    options = tiny | {"select": "last", "method": {"variant": "continual", "synthetic_images": 3}}
+    plain = shiftbench.fit("plr", **options, out="plain")
+    monkeypatch.setattr(training, "place", lambda own, to: place(convert_sync_batchnorm(own), to))
+    assert_same_run(plain, shiftbench.fit("plr", **options, out="swapped"))
 
 
 def test_no_confident_label_is_an_error_where_none_is_trusted_by_rank(tiny):

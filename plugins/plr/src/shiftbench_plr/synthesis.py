@@ -22,7 +22,6 @@ class Synthesis(TrainingModule):
     def __init__(self, source: ClassifierModule, images: Tensor, labels: Tensor) -> None:
         super().__init__(source.blueprint)
         self.source = source.requires_grad_(False)
-        self._layers = list(batch_norms(source).values())
         count = math.ceil(len(images) / self.blueprint.config.batch_size)
         self.batches = nn.ParameterList(
             part.clone() for part in to_float(images).tensor_split(count)
@@ -40,7 +39,7 @@ class Synthesis(TrainingModule):
             gaps.append(statistics_gap(inputs[0], layer.running_mean, layer.running_var))
 
         with ExitStack() as hooks:
-            for layer in self._layers:
+            for layer in batch_norms(self.source).values():
                 hooks.enter_context(layer.register_forward_pre_hook(measure))
             logits = self.source(images)
         return {
