@@ -75,6 +75,9 @@ def literal_oshot(module: Any, batch: DetectionBatch) -> Views:
             logits = module.rotation_logits(torch.cat(regions), method.adapt_dropout)
             optimizer.zero_grad()
             (method.adapt_weight * F.cross_entropy(logits, drawn.to(logits.device))).backward()
+            torch.nn.utils.clip_grad_norm_(
+                module.adapted_parameters(), method.adapt_clip or torch.inf
+            )
             optimizer.step()
     with torch.no_grad():
         found = module.predict(batch)
@@ -96,7 +99,7 @@ def _literal_mda(
 
 
 OPTIONS: dict[str, dict[str, Any]] = {
-    "adain-dg": {"style_width": 64, "style_skips": False, "style_size": 4096},
+    "adain-dg": {"style_depth": 4, "style_width": 64, "style_skips": False, "style_size": 4096},
     "onda": {"guard": False},
     "tent": {"guard": False},
 }

@@ -56,7 +56,10 @@ def answers(run, folder):
         pixels = (255 * (numbers(side, (8, 12, 3)) + 0.5)).astype(np.uint8)
         Image.fromarray(pixels.repeat(8, 0).repeat(8, 1)).save(folder / side / "0.png")
     rows = shiftbench.predict(run, folder, precision=32, accelerator="cpu").predictions
-    return [[row["prediction"], row["score"]] for row in rows[:2]]
+    # Made-up weights give boxes whose scores all but tie, so their order of classes is chance.
+    return [
+        [row["score"]] if "x1" in row else [row["prediction"], row["score"]] for row in rows[:2]
+    ]
 
 
 def pack(plugin, scratch):

@@ -35,11 +35,6 @@ def test_boxes_turn_with_their_pixels(turns, x, y, width, height):
     )
 
 
-def test_any_four_steps_in_a_row_see_every_turn():
-    turns = functional.every_turn(7)
-    assert [sorted(turns[start : start + 4]) for start in range(4)] == [[0, 1, 2, 3]] * 4
-
-
 def test_momentum_worked_example():
     weight, moved = torch.zeros(1, requires_grad=True), []
     first, second = (functional.adapting_sgd([weight], rate=1) for _ in range(2))
@@ -101,7 +96,11 @@ def go_on(run):
     options = {"source": demo.source, "target": "few", "init": run, "steps": 2, "val_fraction": 0}
 
     def go_on(devices=1, **changes):
-        method = run.record["config"]["method"] | {"last_part": 0.5, "meta_steps": 2} | changes
+        method = (
+            run.record["config"]["method"]
+            | {"views_part": 0.5, "meta_part": 0.5, "meta_steps": 2}
+            | changes
+        )
         return shiftbench.fit("oshot", **options, accelerator="cpu", devices=devices, method=method)
 
     return go_on
@@ -109,7 +108,7 @@ def go_on(run):
 
 def test_each_variant_trains_other_weights(go_on):
     variants = ["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"]
-    runs = [go_on(rotate="image"), go_on(variant="meta-oshot", meta_steps=0)]
+    runs = [go_on(variant="oshot", rotate="image"), go_on(variant="meta-oshot", meta_steps=0)]
     runs += [go_on(variant="full-oshot", both_views=True)]
     runs += [go_on(variant=name) for name in variants]
     name = "detector.laterals.0.weight"
@@ -122,9 +121,9 @@ def test_meta_steps_run_on_two_ranks(go_on):
     assert go_on(devices=2, variant="full-oshot").metrics["n"] == 3
 
 
-@pytest.mark.parametrize("one_turn", [False, True])
-def test_the_curve_is_what_separate_runs_would_give(go_on, one_turn):
-    go_on = partial(go_on, one_turn=one_turn)
+@pytest.mark.parametrize("reuse", [1, 3])
+def test_the_curve_is_what_separate_runs_would_give(go_on, reuse):
+    go_on = partial(go_on, adapt_reuse=reuse)
     curved, short = go_on(adapt_steps=2, curve=[0, 2, 4]), go_on(adapt_steps=2)
     assert curved.predictions == short.predictions
     assert curved.metrics["step_0_map50"] == short.metrics["source_only_map50"]
@@ -132,17 +131,42 @@ def test_the_curve_is_what_separate_runs_would_give(go_on, one_turn):
     assert "target: map50" in curved.report.read_text()
 
 
-def test_one_turn_has_the_papers_loss_for_boxes_that_all_drew_it(run, monkeypatch):
-    with patch.object(OSHOTModule, "detect", autospec=True, side_effect=OSHOTModule.detect) as spy:
-        shiftbench.predict(run, run.predictions[0]["path"], accelerator="cpu")
-    module = spy.call_args.args[0]
+@pytest.fixture
+def opened(run):
+    """The run's model, and the batch of one target image."""
+    original = OSHOTModule.predict_target
+    with patch.object(OSHOTModule, "predict_target", autospec=True, side_effect=original) as spy:
+        shiftbench.predict(run, run.predictions[0]["path"], accelerator="cpu", precision=32)
+    return spy.call_args.args
+
+
+def test_the_mean_loss_is_the_papers_averaged_over_the_draws(opened, monkeypatch):
+    module, drawn = opened[0], []
     images = [torch.randint(256, (3, 96, 128), dtype=torch.uint8)]
     boxes = [torch.tensor([[4.0, 8, 50, 40], [60, 30, 120, 90]])]
     upright = module.detector.encode(images)
     for turns in range(4):
         monkeypatch.setattr(torch, "randint", lambda _, size, turns=turns: torch.full(size, turns))
-        expected = module.rotation_loss(images, boxes, upright, 0).item()
-        assert module.one_turn_loss(images, boxes, turns, 0).item() == pytest.approx(expected)
+        drawn.append(module.rotation_loss(images, boxes, upright, 0).item())
+    found = module.mean_rotation_loss(*images, *boxes, 0).item()
+    assert found == pytest.approx(sum(drawn) / 4, rel=1e-4)
+
+
+def flat(module):
+    return torch.cat([own.detach().flatten() for own in module.adapted_parameters()])
+
+
+def test_five_steps_share_one_clipped_gradient(opened):
+    (module, batch), moved = opened, []
+    module.method = module.method.model_copy(update={"adapt_clip": 0.5, "adapt_weight": 1e3})
+    before = flat(module)
+
+    def predict(_):
+        moved.append((flat(module) - before).norm().item())
+
+    with patch.object(module, "predict", predict), torch.no_grad():
+        module.predict_target(batch)
+    assert moved == [pytest.approx(13.1441 * 1e-3 * 0.5, rel=0.01)]
 
 
 def test_carried_momentum_changes_every_image_but_the_first(go_on):

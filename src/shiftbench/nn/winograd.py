@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 _TILE, _PATCH = 4, 6
 _POINTS = (0, 1, -1, 0.5, -2)  # With infinity. These round less than the usual 0, ±1 and ±2.
@@ -91,8 +92,8 @@ class Convolution(torch.autograd.Function):
         (maps, weight), padding = context.saved_tensors, context.padding
         if torch.is_grad_enabled():  # The gradient is to be differentiated in turn.
             return (
-                nn.grad.conv2d_input(maps.shape, weight, slopes, padding=padding),
-                nn.grad.conv2d_weight(maps, weight.shape, slopes, padding=padding),
+                conv2d_input(maps.shape, weight, slopes, padding=padding),
+                conv2d_weight(maps, weight.shape, slopes, padding=padding),
                 None,
             )
         # The maps' gradient is a convolution by the flipped kernel, whose patches serve both.

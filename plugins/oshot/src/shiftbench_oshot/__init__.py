@@ -6,10 +6,13 @@ from shiftbench_oshot.config import OSHOTConfig
 
 _PAPER = DETECTOR_PRESETS["paper"]
 _PAPER_STEPS = {
-    "last_part": 1 / 7,
+    "views_part": 1 / 7,
+    "meta_part": 1 / 7,
     "both_views": True,
     "meta_steps": 5,
     "meta_lr": 1e-4,
+    "adapt_reuse": 1,
+    "adapt_clip": None,
 }
 
 plugin = Plugin(

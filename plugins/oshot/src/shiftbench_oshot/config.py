@@ -11,20 +11,22 @@ class OSHOTConfig(DetectorConfig):
     """The detector's options, and those of the rotation task."""
 
     variant: Literal["oshot", "tran-oshot", "meta-oshot", "full-oshot", "tran-baseline"] = Field(
-        "oshot", description="How the last part of training goes; tran-baseline never adapts."
+        "full-oshot", description="What training has of views and meta steps; see the README."
     )
-    last_part: float = Field(1 / 3, ge=0, le=1, description="That part's share of --steps.")
+    views_part: float = Field(1, ge=0, le=1, description="Last share of --steps that has views.")
+    meta_part: float = Field(1 / 3, ge=0, le=1, description="Last share that has meta steps.")
     both_views: bool = Field(False, description="Train on both views each step, not by turns.")
     meta_steps: int = Field(1, ge=0, description="Inner steps of a meta step (eta).")
-    meta_lr: float = Field(5e-4, gt=0, description="Their SGD rate.")
-    one_turn: bool = Field(
-        False, description="Adapt on the first detections, all turned the same way in a step."
-    )
+    meta_lr: float = Field(4e-2, gt=0, description="Their SGD rate.")
     rotate: Literal["boxes", "image"] = Field("boxes", description="What the rotation head sees.")
     rotation_weight: float = Field(
         0.05, gt=0, description="Weight of the rotation loss in training."
     )
     adapt_steps: int = Field(5, ge=0, description="Steps on each test image (gamma).")
+    adapt_reuse: int = Field(
+        5, ge=1, description="Steps that one gradient serves. Above 1, it averages all four turns."
+    )
+    adapt_clip: float | None = Field(2.5, gt=0, description="The largest norm of that gradient.")
     adapt_weight: float = Field(0.2, gt=0, description="Weight of the rotation loss when adapting.")
     adapt_threshold: float = Field(0.05, ge=0, lt=1, description="Least score of a pseudo-label.")
     adapt_lr: float = Field(1e-3, gt=0, description="SGD rate when adapting.")

@@ -9,12 +9,6 @@ from torch import Tensor
 TURNS = 4
 
 
-def every_turn(steps: int) -> list[int]:
-    """A turn for each step: all four in a random order, again and again."""
-    order = torch.randperm(TURNS).tolist()
-    return [order[step % TURNS] for step in range(steps)]
-
-
 def turn_image(image: Tensor, turns: int) -> Tensor:
     """An image (3, H, W) after counter-clockwise quarter turns."""
     return image.rot90(turns, (1, 2))

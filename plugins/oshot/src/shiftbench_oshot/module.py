@@ -11,10 +11,14 @@ from shiftbench import InputError
 from shiftbench.blueprint import Blueprint
 from shiftbench.data import DetectionBatch
 from shiftbench.nn import beside, to_float
-from shiftbench.tasks import MAIN, SOURCE_ONLY, Encoded, RCNNModule, Views, flip_boxes
+from shiftbench.tasks import MAIN, SOURCE_ONLY, Encoded, RCNNModule, Views
 from shiftbench_oshot import functional
 from shiftbench_oshot.config import OSHOTConfig
-from shiftbench_oshot.functional import TURNS, every_turn, turn_boxes, turn_image
+from shiftbench_oshot.functional import TURNS, turn_boxes, turn_image
+
+_OF_ONE_SHAPE = ((0, 2), (1, 3))
+
+Detected = Sequence[dict[str, Tensor]]
 
 
 def whole(image: Tensor) -> Tensor:
@@ -69,15 +73,16 @@ class OSHOTModule(RCNNModule):
         truth = beside(torch.tensor(answers, dtype=torch.long), logits)
         return F.cross_entropy(logits, truth, reduction="sum") / max(len(answers), 1)
 
-    def one_turn_loss(
-        self, images: Sequence[Tensor], boxes: Sequence[Tensor], turns: int, dropout: float
-    ) -> Tensor:
-        """L_rot if every box draws the same turn, which takes one pass in place of four."""
-        features = self.detector.encode([turn_image(image, turns) for image in images]).features
-        pairs = zip(boxes, images, strict=True)
-        moved = [turn_boxes(own, turns, image.shape[2], image.shape[1]) for own, image in pairs]
-        logits = self.rotation_logits(self.detector.pool(features, moved), dropout)
-        return -logits.log_softmax(1)[:, turns].sum() / max(len(logits), 1)
+    def mean_rotation_loss(self, image: Tensor, boxes: Tensor, dropout: float) -> Tensor:
+        """The expectation of L_rot over the draws: every box in all four turns."""
+        regions, (height, width) = [], image.shape[1:]
+        for alike in _OF_ONE_SHAPE:
+            features = self.detector.encode([turn_image(image, turns) for turns in alike]).features
+            moved = [turn_boxes(boxes, turns, width, height) for turns in alike]
+            regions.append(self.detector.pool(features, moved))
+        answers = torch.tensor(_OF_ONE_SHAPE).flatten().repeat_interleave(len(boxes))
+        logits = self.rotation_logits(torch.cat(regions), dropout)
+        return F.cross_entropy(logits, beside(answers, logits))
 
     def adapted_parameters(self) -> list[nn.Parameter]:
         """The backbone and the rotation head. The detection heads never adapt."""
@@ -93,28 +98,38 @@ class OSHOTModule(RCNNModule):
         self.detector.train(self.training)
         return self.boxes_to_turn(images, found)
 
-    def boxes_to_turn(
-        self, images: Sequence[Tensor], found: Sequence[dict[str, Tensor]]
-    ) -> list[Tensor]:
+    def boxes_to_turn(self, images: Sequence[Tensor], found: Detected) -> list[Tensor]:
         """The detections that are sure enough, or the whole images."""
         if self.method.rotate == "image":
             return list(map(whole, images))
         return [image["boxes"][image["scores"] > self.method.adapt_threshold] for image in found]
 
-    def adaptation_loss(self, image: Tensor, first_boxes: Tensor, turns: int) -> Tensor | None:
-        """L_rot on the image's own detections, if it has any."""
-        method, boxes = self.method, [first_boxes]
-        if method.flip and torch.rand(()) < 0.5:
-            image, boxes = image.flip(2), [flip_boxes(first_boxes, image.shape[2])]
-        if method.one_turn:
-            if not len(first_boxes):
-                return None
-            return self.one_turn_loss([image], boxes, turns, method.adapt_dropout)
+    def adaptation_loss(self, image: Tensor, found: Detected | None) -> Tensor | None:
+        """L_rot on the image's own detections, if it has any. They may be `found` already."""
+        method = self.method
+        if method.adapt_reuse > 1:
+            with torch.no_grad():
+                (boxes,) = self.boxes_to_turn([image], found or self.detect([image]))
+            return (
+                self.mean_rotation_loss(image, boxes, method.adapt_dropout) if len(boxes) else None
+            )
+        image = image.flip(2) if method.flip and torch.rand(()) < 0.5 else image
         upright = self.detector.encode([image])
-        boxes = self.pseudo_boxes([image], upright)
-        if not len(boxes[0]):
-            return None
-        return self.rotation_loss([image], boxes, upright, method.adapt_dropout)
+        (boxes,) = self.pseudo_boxes([image], upright)
+        return (
+            self.rotation_loss([image], [boxes], upright, method.adapt_dropout)
+            if len(boxes)
+            else None
+        )
+
+    @torch.enable_grad()
+    def renew_gradient(self, image: Tensor, found: Detected | None) -> None:
+        """Without detections there is none, and steps change nothing."""
+        self.zero_grad()
+        if (loss := self.adaptation_loss(image, found)) is not None:
+            (self.method.adapt_weight * loss).backward()
+            if self.method.adapt_clip:
+                nn.utils.clip_grad_norm_(self.adapted_parameters(), self.method.adapt_clip)
 
     def predict_target(self, batch: DetectionBatch) -> Views:
         method, parameters = self.method, self.adapted_parameters()
@@ -124,16 +139,14 @@ class OSHOTModule(RCNNModule):
         if self._optimizer is None or not method.carry_momentum:
             self._optimizer = functional.adapting_sgd(parameters, method.adapt_lr)
         first = self.detect(batch.images)
-        found, (boxes,) = {0: self.decide(first, batch)}, self.boxes_to_turn(batch.images, first)
+        found = {0: self.decide(first, batch)}
         with functional.restored_afterwards(parameters):
-            for step, turns in enumerate(every_turn(max(wanted.values())), 1):
-                with torch.enable_grad():
-                    if (loss := self.adaptation_loss(batch.images[0], boxes, turns)) is not None:
-                        (method.adapt_weight * loss).backward()
-                        self._optimizer.step()
-                        self._optimizer.zero_grad()
-                if step in wanted.values():
-                    found[step] = self.predict(batch)
+            for step in range(max(wanted.values())):
+                if step % method.adapt_reuse == 0:
+                    self.renew_gradient(batch.images[0], None if step else first)
+                self._optimizer.step()
+                if step + 1 in wanted.values():
+                    found[step + 1] = self.predict(batch)
         return {name: found[step] for name, step in wanted.items()}
 
     def prepare_export(self, *, unadapted: bool) -> None:

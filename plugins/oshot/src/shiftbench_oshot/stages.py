@@ -7,7 +7,7 @@ from shiftbench_oshot.training import OSHOTLearner
 
 _ONLY_ADAPTING = {
     *("adapt_steps", "adapt_weight", "adapt_lr", "adapt_dropout"),
-    *("one_turn", "curve", "carry_momentum"),
+    *("adapt_reuse", "adapt_clip", "curve", "carry_momentum"),
 }
 
 

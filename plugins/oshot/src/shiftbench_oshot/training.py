@@ -20,7 +20,7 @@ def recoloured(batch: DetectionBatch, strengths: tuple[float, float, float]) -> 
 
 
 class OSHOTLearner(OSHOTModule):
-    """Multi-task training, whose last part has two views, or meta steps, or both."""
+    """Multi-task training, which ends with two views, or meta steps, or both."""
 
     def multi_task(self, batch: DetectionBatch) -> dict[str, Tensor]:
         """Detection, and the rotations of the true boxes."""
@@ -56,12 +56,17 @@ class OSHOTLearner(OSHOTModule):
         )
         return {"adapted_detection": loss}
 
+    def _in_last(self, share: float) -> bool:
+        return self.global_step >= round((1 - share) * self.total_steps)
+
     def losses(self, batch: DetectionBatch) -> dict[str, Tensor]:
         batch, variant = self.flipped_at_random(batch), self.method.variant
-        if self.global_step < round((1 - self.method.last_part) * self.total_steps):
-            return self.multi_task(batch)
-        step = self.meta if variant in _META else self.multi_task
-        if variant not in _TWO_VIEWS:
+        step = (
+            self.meta
+            if variant in _META and self._in_last(self.method.meta_part)
+            else self.multi_task
+        )
+        if variant not in _TWO_VIEWS or not self._in_last(self.method.views_part):
             return step(batch)
         views = (_JITTERED, _GREY)
         if not self.method.both_views:
