@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -73,3 +75,14 @@ def test_gradient_penalties_and_per_image_gradients_still_work(pair, maps):
 def test_an_export_holds_plain_convolutions(pair, maps):
     graph = torch.export.export(pair[0], (maps.detach(),)).graph
     assert [node.target for node in graph.nodes].count(torch.ops.aten.conv2d.default) == 2
+
+
+def test_a_process_forked_after_the_import_can_use_threads():
+    script = """
+import multiprocessing, shiftbench.workflows.fit, torch
+def multiply(): torch.ones(512, 512) @ torch.ones(512, 512)
+(child := multiprocessing.get_context("fork").Process(target=multiply, daemon=True)).start()
+child.join(20)
+assert child.exitcode == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,6 +7,7 @@ only less arithmetic helps. Each transform here is itself one matrix product.
 import math
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,15 +21,17 @@ _FEWEST_CHANNELS = 64
 _TILE_COST, _KERNEL_COST = 6, 48
 
 
-def _evaluation(terms: int) -> Tensor:
+def _evaluation(terms: int) -> np.ndarray:
     """From the coefficients of a polynomial in two variables to its 36 values at the points."""
-    finite = torch.vander(torch.tensor(_POINTS, dtype=torch.float64), terms, increasing=True)
-    along_one = torch.cat([finite, torch.eye(terms)[-1:]]).contiguous()
-    return along_one.kron(along_one)
+    along_one = np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+    return np.kron(along_one, along_one)
 
 
-_OF_KERNEL, _OF_TILE = _evaluation(3).float(), _evaluation(_TILE).float()
-_OF_PATCH = _evaluation(_PATCH).inverse().T.float()
+# In NumPy, since torch's inverse would start its threads on import, and forked processes then hang.
+_OF_KERNEL, _OF_TILE, _OF_PATCH = (
+    torch.from_numpy(matrix.astype(np.float32, order="C"))
+    for matrix in (_evaluation(3), _evaluation(_TILE), np.linalg.inv(_evaluation(_PATCH)).T)
+)
 
 
 def _tile_counts(size: tuple[int, ...]) -> list[int]:
