@@ -199,7 +199,8 @@ def rows_of(name: str, size: Size, scratch: Path, peak: float, cli: bool) -> Ite
         times += (x for own in (exact, usual) for x in (own.seconds, times[0] / own.seconds))
         shell = f"{from_the_shell(call, scratch):.1f}" if cli else "-"
         memory = (f"{cost.megabytes:.0f}" for cost in (baseline, usual))
-        yield [row, *(f"{x:.1f}" for x in times), shell, *memory, f"{usual.in_networks:.0%}", share]
+        passes = "-" if name == "bench" else f"{usual.in_networks:.0%}"  # Its cells run elsewhere.
+        yield [row, *(f"{x:.1f}" for x in times), shell, *memory, passes, share]
 
 
 def main() -> None:
